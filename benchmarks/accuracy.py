@@ -16,7 +16,7 @@ from benchmarks.exact import exact_posterior
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
 from ivim_bnnet.methods.bnnet import ENOUGH, network_attempt
 from ivim_bnnet.methods.contract import Problem
-from ivim_bnnet.networks.calibrated_training import train_calibrated
+from ivim_bnnet.networks.calibrated.training import train_calibrated
 from ivim_bnnet.numerics.design import make_design
 
 PUBLISHED = ivim.PUBLISHED_BVALS

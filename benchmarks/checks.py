@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ivim_bnnet.analysis.checks import check_data
 from ivim_bnnet.io.bvals import read_bvals
 from ivim_bnnet.io.nifti import read_image
 from ivim_bnnet.physics.phantom import make_phantom
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.physics.simulation import add_noise, simulate
+from ivim_bnnet.stages.checks.findings import check_data
 
 LOW = [5, 10, 15, 20, 25, 30, 40, 50, 60, 70, 80, 100, 150]
 HIGH = [200, 250, 300, 400, 500, 600, 700, 800, 1000]

@@ -21,9 +21,9 @@ from ivim_bnnet.fpga.schedule import make_schedule
 from ivim_bnnet.fpga.vectors import extreme_samples
 from ivim_bnnet.fpga.verilator import simulator
 from ivim_bnnet.io.bvals import read_bvals
-from ivim_bnnet.networks.published import normalise
-from ivim_bnnet.networks.published_recipe import Recipe
-from ivim_bnnet.networks.published_training import cached_published
+from ivim_bnnet.networks.published.network import normalise
+from ivim_bnnet.networks.published.recipe import Recipe
+from ivim_bnnet.networks.published.training import cached_published
 
 VOLUMES = np.linspace(0, 149, 104).round().astype(int)
 

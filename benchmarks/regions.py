@@ -16,7 +16,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import ivim_bnnet as ivim
-from ivim_bnnet.analysis.regions import region_difference, region_table
+from ivim_bnnet.analysis.regions.table import region_difference, region_table
 from ivim_bnnet.io.bvals import read_bvals
 from ivim_bnnet.io.nifti import read_image
 from ivim_bnnet.physics.models import MODELS

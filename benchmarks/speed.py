@@ -97,9 +97,9 @@ def arithmetic(_):
     import jax
 
     from ivim_bnnet.methods.published import BLOCK, _plain_passes
-    from ivim_bnnet.networks.published import fold, mask_bank
-    from ivim_bnnet.networks.published_recipe import Recipe
-    from ivim_bnnet.networks.published_training import cached_published
+    from ivim_bnnet.networks.published.network import fold, mask_bank
+    from ivim_bnnet.networks.published.recipe import Recipe
+    from ivim_bnnet.networks.published.training import cached_published
 
     square = jax.numpy.ones((2048, 2048))
     peak = 2 * 2048**3 / best_times(lambda: (square @ square).block_until_ready())[0]
@@ -128,8 +128,8 @@ def arithmetic(_):
 
 
 def _training_time(method, bvals):
-    from ivim_bnnet.networks.calibrated_training import train_calibrated
-    from ivim_bnnet.networks.published_training import train_published
+    from ivim_bnnet.networks.calibrated.training import train_calibrated
+    from ivim_bnnet.networks.published.training import train_published
 
     estimator = ivim.Estimator(bvals)
     start = time.perf_counter()

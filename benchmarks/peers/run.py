@@ -24,7 +24,7 @@ import ivim_bnnet as ivim
 from benchmarks.peers.adapters import NAMES, measure
 from ivim_bnnet.analysis.accuracy import score
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
-from ivim_bnnet.io.spreadsheet import write_table
+from ivim_bnnet.io.tables.spreadsheet import write_table
 
 SNRS = (5, 20, 50)
 PEERS = {

@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,17 +12,20 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from ivim_bnnet import methods
+from ivim_bnnet.arrays import as_mask, own_copy
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.requirements import check_protocol
+from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import resolve_prior
-from ivim_bnnet.physics.protocol import as_bvals, describe, within_jitter
+from ivim_bnnet.physics.protocol import describe, within_jitter
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
 from ivim_bnnet.runtime import cores
-from ivim_bnnet.settings import Settings
+from ivim_bnnet.scan import Grid, Scan
+from ivim_bnnet.stages.prepare import prepare_scan
 
 CHUNK = 16384
 
@@ -35,7 +39,8 @@ class Estimator:
 
     def __init__(self, bvals: Any, *, progress: bool | None = None, **settings: Any) -> None:
         self.settings = Settings(**settings)
-        self.bvals = as_bvals(bvals)
+        self.acquisition = Acquisition.of(bvals)
+        self.bvals = self.acquisition.bvals
         self.model = get_model(self.settings.model)
         self.prior = resolve_prior(self.settings.chosen_prior, self.model)
         self.progress = sys.stderr.isatty() if progress is None else progress
@@ -52,19 +57,21 @@ class Estimator:
             warnings.warn(message, InputWarning, stacklevel=2)
         self._solvers: dict[str, Solver] = {}
 
-    def fit(self, data: ArrayLike, mask: ArrayLike | None = None, *, chunk: int = CHUNK) -> Fit:
+    def fit(
+        self, data: Scan | ArrayLike, mask: ArrayLike | None = None, *, chunk: int = CHUNK
+    ) -> Fit:
         """Fit `data`, (..., volumes), where `mask`, (...), is not zero. `data` is never changed.
 
         `chunk` voxels are worked on at a time; it has no effect on the result.
         """
-        signals = _as_signals(data, self.bvals.size)
         if chunk < 1:
             raise InputError(f"chunk must be at least 1, not {chunk}.")
-        shape = signals.shape[:-1]
+        scan = self.prepare(data)
+        signals, shape = scan.data, scan.shape
         # NIfTI data are in Fortran order. Numbering voxels in the data's own order saves a copy.
         order: Literal["C", "F"] = "F" if np.isfortran(signals) else "C"
-        table = signals.reshape((-1, self.bvals.size), order=order)
-        inside = _as_mask(mask, shape).reshape(-1, order=order)
+        table = signals.reshape((-1, signals.shape[-1]), order=order)
+        inside = as_mask(mask, shape).reshape(-1, order=order)
         noise = self._noise(table)
         solver = self._solver(noise)
         voxels = self._solve(solver, table, inside, chunk)
@@ -81,10 +88,12 @@ class Estimator:
             pairs=voxels.pairs.T.reshape((*shape, len(voxels.pairs)), order=order),
             sigma=voxels.sigma.reshape(shape, order=order),
             status=voxels.status.reshape(shape, order=order),
-            data=signals,
-            bvals=self.bvals,
+            kept=np.where(inside, np.float32(1), np.nan).reshape(shape, order=order),
+            scan=scan,
+            acquisition=self.acquisition,
+            corrections=scan.corrections,
             used=self.used,
-            settings=self.settings,
+            settings=self.settings.resolved(scan.grid is not None),
             model=self.model,
             prior=self.prior,
             noise=noise,
@@ -94,6 +103,15 @@ class Estimator:
             warnings=self.warnings,
         )
 
+    def prepare(self, data: Scan | ArrayLike) -> Scan:
+        """The used volumes of `data` as they are fitted, after the whole-scan stages."""
+        if isinstance(data, Scan):
+            scan = replace(data, acquisition=self.acquisition)
+        else:
+            samples = own_copy(data)
+            scan = Scan(samples, self.acquisition, Grid() if samples.ndim == 4 else None)
+        return prepare_scan(scan.select(self.used), self.settings.resolved(scan.grid is not None))
+
     def _noise(self, table: np.ndarray) -> str:
         if self.settings.noise != "auto":
             return self.settings.noise
@@ -101,24 +119,29 @@ class Estimator:
 
         def signed(start: int) -> bool:
             rows = table[start : start + CHUNK]
-            return not rows.min() >= 0 and (np.isfinite(rows) & (rows < 0) & self.used).any()
+            return not rows.min() >= 0 and (np.isfinite(rows) & (rows < 0)).any()
 
         with ThreadPoolExecutor(cores()) as pool:
             return "gaussian" if any(pool.map(signed, range(0, len(table), CHUNK))) else "rician"
 
     def _solver(self, noise: str) -> Solver:
         if noise not in self._solvers:
-            bvals = self.bvals[self.used]
-            problem = Problem(bvals, self.model, self.prior, noise, self.settings, self.progress)
+            problem = Problem(
+                self.acquisition[self.used],
+                self.model,
+                self.prior,
+                noise,
+                self.settings,
+                self.progress,
+            )
             # The matrices are small, and on a busy machine BLAS's threads only wait for each other.
             with threadpool_limits(1, "blas"):
-                self._solvers[noise] = methods.prepare(problem)
+                self._solvers[noise] = self.settings.definition.prepare(problem)
         return self._solvers[noise]
 
     def _solve(self, solver: Solver, table: np.ndarray, inside: np.ndarray, chunk: int) -> Voxels:
         cuts = _cuts(inside, chunk)
         out = _empty(len(self.model.names), len(table))
-        volumes = _compact(np.flatnonzero(self.used))
 
         def work(start: int, stop: int) -> int:
             for whole in out[:-1]:
@@ -130,7 +153,7 @@ class Estimator:
             if not rows.size:
                 return 0
             with np.errstate(over="ignore"):  # too large for float32 is not finite: INVALID
-                signals = _rows(table, rows)[:, volumes].astype(np.float32, copy=False)
+                signals = _rows(table, rows).astype(np.float32, copy=False)
             peak = np.abs(signals).max(axis=1)
             valid = np.flatnonzero(np.isfinite(peak) & (peak >= np.finfo(np.float32).tiny))
             if valid.size:
@@ -174,34 +197,3 @@ def _empty(parameters: int, voxels: int) -> Voxels:
     pairs = np.empty((math.comb(parameters, 2), voxels), np.float32)
     sigma, status = np.empty(voxels, np.float32), np.empty(voxels, np.uint8)
     return Voxels(estimate, std, low, high, pairs, sigma, status)
-
-
-def _as_numbers(values: ArrayLike, what: str) -> np.ndarray:
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The {what} must be a regular array of numbers: {error}") from error
-    if array.dtype.kind == "c":
-        raise InputError(f"The {what} must not be complex. Give the magnitude or the real part.")
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"The {what} must be an array of numbers, not of {array.dtype}.")
-    return array
-
-
-def _as_signals(data: ArrayLike, volumes: int) -> np.ndarray:
-    signals = _as_numbers(data, "data")
-    if signals.shape[-1:] != (volumes,):
-        raise InputError(
-            f"The data have shape {signals.shape}, but there are {volumes} b-values. The last axis "
-            "must hold one value for each."
-        )
-    return signals
-
-
-def _as_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray:
-    if mask is None:
-        return np.ones(shape, bool)
-    values = _as_numbers(mask, "mask")
-    if values.shape not in (shape, (*shape, 1)):
-        raise InputError(f"The mask has shape {values.shape}, but the data's voxels are {shape}.")
-    return ((values != 0) & ~np.isnan(values)).reshape(shape)

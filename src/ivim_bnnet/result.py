@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivim_bnnet.physics.models import Model
+from ivim_bnnet.corrections import Corrections
+from ivim_bnnet.errors import InputError
+from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.physics import magnitude
+from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.settings import Settings
+from ivim_bnnet.scan import Scan
 
 Maps = dict[str, np.ndarray]
 
@@ -28,21 +33,51 @@ class Fit:
     pairs: np.ndarray  # (..., pairs): the correlations named by `pair_names`
     sigma: np.ndarray
     status: np.ndarray
+    kept: np.ndarray  # the share of each voxel's samples that count
 
-    data: np.ndarray  # what was fitted, (..., volumes); the caller's own array, not a copy
-    bvals: np.ndarray  # of every volume of `data`
+    # What was fitted: the used volumes after every stage. None for results loaded without it.
+    scan: Scan | None
+    acquisition: Acquisition  # of every volume that was given
     used: np.ndarray  # (volumes,), False for those that were left out
-    settings: Settings
+    settings: Settings  # with the stages on or off
     model: Model
     prior: Prior
     noise: str  # rician or gaussian
     interval: str  # what `low` and `high` mean for this method
     calibrated: bool
+    corrections: Corrections = Corrections()
     details: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Fit of {self.model.name} by {self.settings.method}, shape {self.status.shape}>"
+
+    @property
+    def bvals(self) -> np.ndarray:
+        """Of every volume that was given."""
+        return self.acquisition.bvals
+
+    @property
+    def samples(self) -> Scan:
+        """`scan`, for work that cannot do without it."""
+        if self.scan is None:
+            raise InputError("This needs the scan. Load with load_fit(folder, scan=scan).")
+        return self.scan
+
+    def expected(self, signal: np.ndarray, at: Any = ...) -> np.ndarray:
+        """What the samples of the voxels `at` scatter about, if `signal`, (..., n), is true."""
+        if not (self.settings.definition.posterior and self.noise == "rician"):
+            return signal
+        noise = None if self.scan is None else self.scan.noise
+        shape = magnitude.coils(1.0 if noise is None else noise.coils)
+        floor = self.sigma[at] * shape.power**-0.5 if noise is None else noise.floor[at]
+        return magnitude.mean(np, signal.astype(float), np.nan_to_num(floor)[..., None], shape)
+
+    @cached_property
+    def vectors(self) -> Maps:
+        """Maps of (..., components) from the estimates, such as a tensor's `direction`."""
+        tissue = (self.estimate[p.name] for p in self.model.parameters)
+        return self.model.vectors(*tissue) if self.model.vectors else {}
 
     @property
     def pair_names(self) -> list[tuple[str, str]]:
@@ -72,7 +107,7 @@ class Fit:
         count = np.zeros_like(self.status)
         # In place: this runs while the data and all the maps are held, so it sets the peak memory.
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            for name in self.model.names[:-1]:
+            for name, *_ in self.model.shown[:-1]:
                 np.divide(self.std[name], self.estimate[name], out=ratio)
                 known = np.isfinite(ratio)
                 np.add(total, np.abs(ratio, out=ratio), out=total, where=known)
@@ -88,13 +123,9 @@ class Fit:
         limit = np.percentile(self.relative_std[ranked], self.settings.uncertain_percentile)
         return ranked & (self.relative_std > limit)
 
-    def predict(self, bvals: ArrayLike | None = None) -> np.ndarray:
+    def predict(self, bvals: ArrayLike | Acquisition | None = None) -> np.ndarray:
         """The noise-free signal of the estimates, (..., volumes), at `bvals` or the data's."""
-        at = self.bvals if bvals is None else np.atleast_1d(np.asarray(bvals, float))
-        values = dict(self.estimate)
-        if "Dstar" in values:  # three b-values give none: perfusion is then gone above b = 0
-            values["Dstar"] = np.nan_to_num(values["Dstar"], nan=1.0)
-        return self.model.signal(at, values)
+        return self.model.signal(self.acquisition if bvals is None else bvals, self.estimate)
 
     def plot(self, voxel: int | tuple[int, ...] | None = None, **options: Any) -> Any:
         """A Matplotlib figure: the maps of an image, or the curve of one voxel."""

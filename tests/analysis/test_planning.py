@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import ivim_bnnet as ivim
-from ivim_bnnet.analysis.planning import protocol_precision
-from ivim_bnnet.analysis.planning_search import optimise_protocol
+from ivim_bnnet.analysis.planning.precision import protocol_precision
+from ivim_bnnet.analysis.planning.search import optimise_protocol
 from ivim_bnnet.physics.models import MODELS
 
 B = ivim.PUBLISHED_BVALS

@@ -10,8 +10,8 @@ from scipy import optimize, stats
 
 import ivim_bnnet as ivim
 from benchmarks.regions import PROTOCOLS, column, measure, table_of, uniform_regions
-from ivim_bnnet.analysis.regions import Regions, region_difference, region_table
-from ivim_bnnet.analysis.regions_noise import mean_magnitude, relative_variance
+from ivim_bnnet.analysis.regions.noise import mean_magnitude, relative_variance
+from ivim_bnnet.analysis.regions.table import Regions, region_difference, region_table
 from ivim_bnnet.physics.models import MODELS
 
 B = ivim.PUBLISHED_BVALS

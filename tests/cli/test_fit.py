@@ -12,8 +12,8 @@ import pytest
 import ivim_bnnet as ivim
 from ivim_bnnet.cli.main import COMMANDS, main
 from ivim_bnnet.io.text import read_rows
+from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.phantom import make_phantom
-from ivim_bnnet.settings import Settings
 
 BVALS = ivim.PUBLISHED_BVALS
 NAMES = ("D", "f", "Dstar", "S0")
@@ -230,7 +230,7 @@ def test_earlier_results_survive_all_but_a_finished_overwrite(fit, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("ivim_bnnet.workflows.scan.write_image", full_disk)
+        patch.setattr("ivim_bnnet.workflows.scan.fit.write_image", full_disk)
         assert fit.run("--overwrite") == 1 and "No space left" in fit.said
     assert {path.name: path.read_bytes() for path in fit.out.iterdir()} == before
 

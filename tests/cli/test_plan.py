@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from ivim_bnnet.analysis.planning import protocol_precision
+from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.cli.main import main
 
 

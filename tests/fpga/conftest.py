@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from ivim_bnnet.networks.file import Network
-from ivim_bnnet.networks.published import RANGES, widened
-from ivim_bnnet.networks.published_recipe import Recipe
-from ivim_bnnet.networks.published_training import cached_published
+from ivim_bnnet.networks.published.network import RANGES, widened
+from ivim_bnnet.networks.published.recipe import Recipe
+from ivim_bnnet.networks.published.training import cached_published
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 
 

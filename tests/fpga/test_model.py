@@ -13,9 +13,9 @@ from ivim_bnnet.fpga.calibration import calibrate
 from ivim_bnnet.fpga.formats import LARGEST_VALUE, LOGIT_FRACTION, quantise, sample_inputs
 from ivim_bnnet.fpga.model import compare_with_float, decode, encode, run_model
 from ivim_bnnet.fpga.vectors import extreme_samples
-from ivim_bnnet.networks import published
-from ivim_bnnet.networks.published_recipe import Recipe
-from ivim_bnnet.networks.published_training import cached_published
+from ivim_bnnet.networks.published import network as published
+from ivim_bnnet.networks.published.recipe import Recipe
+from ivim_bnnet.networks.published.training import cached_published
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ivim_bnnet import InputError
-from ivim_bnnet.io.bids import BidsFile, Layout
-from ivim_bnnet.io.bids_output import Outputs
+from ivim_bnnet.io.bids.layout import BidsFile, Layout
+from ivim_bnnet.io.bids.output import Outputs
 
 FOLDER = "sub-01/ses-a/dwi"
 SCAN = f"{FOLDER}/sub-01_ses-a_acq-ivim_run-01"

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ivim_bnnet import InputError
-from ivim_bnnet.io.curves import read_curves
+from ivim_bnnet.io.tables.curves import read_curves
 
 BVALS = [0, 10, 50, 200, 800]
 SIGNALS = [[100.5, 92, 80.25, 61, 33], [1200, 1150.5, 1020, 700, 210]]

@@ -12,8 +12,8 @@ from pydicom import dcmread
 from pydicom.uid import ImplicitVRLittleEndian, JPEGLSLossless, RLELossless
 
 from ivim_bnnet import InputError
-from ivim_bnnet.io import dicom_pixels
-from ivim_bnnet.io.dicom import read_dicom
+from ivim_bnnet.io.dicom import pixels as dicom_pixels
+from ivim_bnnet.io.dicom.series import read_dicom
 from tests.io.dicom_series import (
     BVALS,
     LAYOUTS,

@@ -4,7 +4,8 @@ import pytest
 
 from ivim_bnnet import InputError
 from ivim_bnnet.io.nifti import Image
-from ivim_bnnet.io.regions import read_names, read_regions
+from ivim_bnnet.io.regions import read_regions
+from ivim_bnnet.io.tables.names import read_names
 
 SCAN = Image(np.zeros((3, 2, 1, 5)), np.eye(4))
 LABELS = np.array([[1, 0], [2, 2], [0, 7]])[..., None]

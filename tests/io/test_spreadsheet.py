@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ivim_bnnet.io.spreadsheet import write_table
+from ivim_bnnet.io.tables.spreadsheet import write_table
 
 
 def read(path, **dialect):

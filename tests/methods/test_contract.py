@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import ivim_bnnet as ivim
 from ivim_bnnet import Status
-from ivim_bnnet.settings import METHODS
+from ivim_bnnet.methods.registry import METHODS
 
 BVALS = ivim.PUBLISHED_BVALS
 SIGNALS, TRUTH = ivim.simulate(BVALS, 300, 30, noise="rician")

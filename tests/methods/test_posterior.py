@@ -14,7 +14,7 @@ from benchmarks.datasets import NAMES, PROTOCOLS
 from benchmarks.exact import exact_posterior
 from ivim_bnnet import Status
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
-from ivim_bnnet.networks.calibrated_training import cached_calibrated
+from ivim_bnnet.networks.calibrated.training import cached_calibrated
 from ivim_bnnet.networks.file import save_network
 from ivim_bnnet.physics.simulation import add_noise
 

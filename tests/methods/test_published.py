@@ -7,9 +7,9 @@ from hypothesis.extra.numpy import arrays
 
 import ivim_bnnet as ivim
 from ivim_bnnet.networks.file import save_network
-from ivim_bnnet.networks.published import mask_bank
-from ivim_bnnet.networks.published_recipe import Recipe
-from ivim_bnnet.networks.published_training import cached_published
+from ivim_bnnet.networks.published.network import mask_bank
+from ivim_bnnet.networks.published.recipe import Recipe
+from ivim_bnnet.networks.published.training import cached_published
 from tests.networks.random_networks import by_hand, random_network
 
 BVALS = ivim.PUBLISHED_BVALS

@@ -18,7 +18,7 @@ def test_a_network_of_format_1_still_proposes_well(jitter):
     """The second round would hide a network that is misread, so this looks at the passes alone."""
     bvals = PROTOCOLS[6][::-1] * jitter
     given = ivim.Estimator(bvals)
-    problem = Problem(bvals, given.model, given.prior, "rician", given.settings, False)
+    problem = Problem(given.acquisition, given.model, given.prior, "rician", given.settings, False)
     design = make_design(bvals, given.model, given.prior, rician=True)
     signals, _ = ivim.simulate(bvals, 500, 30, prior="broad", noise="rician")
     _, effective = network_attempt(problem, design, load_network(SAMPLE)).run(signals)

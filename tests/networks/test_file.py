@@ -17,7 +17,7 @@ from ivim_bnnet.networks.file import (
     load_network,
     save_network,
 )
-from ivim_bnnet.networks.published import fold, one_pass
+from ivim_bnnet.networks.published.network import fold, one_pass
 from tests.networks.random_networks import random_network
 
 BVALS = np.array([0.0, 0, 20, 50, 200, 800])

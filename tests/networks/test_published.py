@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ivim_bnnet.networks import published
 from ivim_bnnet.networks.file import Network
-from ivim_bnnet.networks.published_kernel import all_passes, pack
+from ivim_bnnet.networks.published import network as published
+from ivim_bnnet.networks.published.kernel import all_passes, pack
 from tests.networks.random_networks import RANGES, by_hand, random_network
 
 BVALS = np.array([0.0, 0, 20, 50, 200, 800])

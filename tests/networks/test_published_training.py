@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from ivim_bnnet import InputError, simulate
-from ivim_bnnet.networks import published_recipe
-from ivim_bnnet.networks.published_recipe import Recipe, Schedule
-from ivim_bnnet.networks.published_training import PATIENCE, train_published
+from ivim_bnnet.networks.published import recipe as published_recipe
+from ivim_bnnet.networks.published.recipe import Recipe, Schedule
+from ivim_bnnet.networks.published.training import PATIENCE, train_published
 from tests.networks.random_networks import by_hand
 
 BVALS = np.array([0.0, 0, 20, 50, 200, 800])

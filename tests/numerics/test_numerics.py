@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ivim_bnnet.networks import calibrated
+from ivim_bnnet.networks.calibrated import proposal as calibrated
 from ivim_bnnet.numerics import rician, small_matrices
 from ivim_bnnet.numerics.points import student_points
 

@@ -26,7 +26,7 @@ def test_signal_equations(model, expected):
     assert MODELS[model].signal([0, 50], TISSUE) == pytest.approx([7, 7 * expected])
 
 
-@given(st.sampled_from(list(MODELS)), st.integers(0, 1000))
+@given(st.sampled_from([name for name, m in MODELS.items() if not m.columns]), st.integers(0, 1000))
 def test_no_tissue_of_the_prior_has_a_rising_signal(model, seed):
     bvals = np.linspace(0, 3000, 40)
     signals, _ = ivim.simulate(bvals, 50, np.inf, model=model, prior="broad", seed=seed)

@@ -9,13 +9,14 @@ import pytest
 from PIL import Image
 
 import ivim_bnnet as ivim
-from ivim_bnnet.analysis.regions import region_table
+from ivim_bnnet.analysis.regions.table import region_table
+from ivim_bnnet.methods.registry import METHODS
+from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.priors import resolve_prior
 from ivim_bnnet.report import curves, gallery
 from ivim_bnnet.report.colours import colour_table
 from ivim_bnnet.report.page import write_report
-from ivim_bnnet.settings import METHODS, Settings
 
 MARKUP = "</title><b id='mine'>\"A&B\" {{ 7 * 7 }}</b>"
 

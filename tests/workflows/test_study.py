@@ -9,7 +9,7 @@ import pytest
 
 from ivim_bnnet import PUBLISHED_BVALS, Estimator
 from ivim_bnnet.cli.main import main
-from ivim_bnnet.workflows import scan as steps
+from ivim_bnnet.workflows.scan import fit as steps
 from tests.workflows.study_data import (
     LEFT,
     add_scan,

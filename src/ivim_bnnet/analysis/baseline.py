@@ -31,7 +31,7 @@ def curve_fit_baseline(bvals: np.ndarray, signals: np.ndarray, model: str = "bie
         high[2] = min(high[2], 0.2)
 
     def curve(b: np.ndarray, *values: float) -> np.ndarray:
-        return values[-1] * definition.equation(np, b, *values[:-1])
+        return values[-1] * definition.unit_signal(np, [b], values[:-1])
 
     estimates = np.full((len(signals), len(start)), np.nan)
     covariance = np.full((len(signals), len(start), len(start)), np.nan)

@@ -6,9 +6,9 @@ from pathlib import Path
 from ivim_bnnet.cli.options import add_bval, add_output, say
 from ivim_bnnet.io.bvals import read_bvals
 from ivim_bnnet.io.text import naming
-from ivim_bnnet.networks.convert import OUTPUT_RANGES, convert, read_state_dict
 from ivim_bnnet.networks.file import check_target, save_network
-from ivim_bnnet.networks.published_recipe import IVIM_NET_DROPOUT
+from ivim_bnnet.networks.published.convert import OUTPUT_RANGES, convert, read_state_dict
+from ivim_bnnet.networks.published.recipe import IVIM_NET_DROPOUT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ivim_bnnet.cli.options import add_output, say
 from ivim_bnnet.physics.phantom import REGIONS, SHAPE, Phantom
-from ivim_bnnet.workflows.scan_options import ScanOptions
+from ivim_bnnet.workflows.scan.options import ScanOptions
 
 if TYPE_CHECKING:
     from ivim_bnnet.result import Fit
@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from ivim_bnnet.io.folder import check_output, read_json
     from ivim_bnnet.io.results import RECORD
-    from ivim_bnnet.workflows.scan import fit_scan
-    from ivim_bnnet.workflows.scan_simulation import simulate_scan
+    from ivim_bnnet.workflows.scan.fit import fit_scan
+    from ivim_bnnet.workflows.scan.simulation import simulate_scan
 
     out, scan = args.output, args.output / "phantom"
     # An earlier demo may go unasked, but no other results.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ivim_bnnet.cli.options import add_bval, add_fit_options, add_output, fit_options, say
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.workflows.scan_options import ScanOptions
+from ivim_bnnet.workflows.scan.options import ScanOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.report.summary import VERDICTS
-    from ivim_bnnet.workflows.scan import fit_scan
+    from ivim_bnnet.analysis.verdict import VERDICTS
+    from ivim_bnnet.workflows.scan.fit import fit_scan
 
     if args.dwi is None and len(args.rois) < 2:
         raise InputError("Name the scan to fit, as in: ivim-bnnet fit dwi.nii.gz -o maps")

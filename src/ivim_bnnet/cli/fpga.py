@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from ivim_bnnet.cli.options import add_output, add_setting, say
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.settings import Settings
+from ivim_bnnet.methods.settings import Settings
 
 PARTS = ("ecp5", "ultrascale")
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.priors import read_prior
+from ivim_bnnet.methods.registry import METHODS
+from ivim_bnnet.methods.settings import NOISES, Settings
 from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.priors import NAMED, PriorLike
 from ivim_bnnet.physics.protocol import MAX_VOLUMES
-from ivim_bnnet.settings import METHODS, NOISES, Settings
-from ivim_bnnet.workflows.scan_options import ScanOptions
+from ivim_bnnet.workflows.scan.options import ScanOptions
 
 LIST_OPTIONS = ("--bval", "--exclude-volumes")  # their numbers may be typed as separate words
 
@@ -48,7 +49,7 @@ def _volumes(given: str) -> list[int]:
 
 
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "method": {"choices": METHODS, "help": "how to fit"},
+    "method": {"choices": tuple(METHODS), "help": "how to fit"},
     "model": {"choices": tuple(MODELS), "help": "the signal equation"},
     "prior": {
         "type": _prior,
@@ -77,6 +78,22 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "type": float,
         "metavar": "P",
         "help": "mark voxels whose std/estimate is above this percentile as uncertain",
+    },
+    **{
+        name: {
+            "action": argparse.BooleanOptionalAction,
+            "help": f"{text} (default: on for bnnet and bayes)",
+        }
+        for name, text in (
+            ("robust", "measure noise and floor from the scan, and leave out signal dropouts"),
+            ("motion", "correct breathing, where the scan shows it"),
+            ("spatial", "use neighbouring voxels"),
+        )
+    },
+    "reference": {
+        "type": int,
+        "metavar": "N",
+        "help": "give the maps this volume's position, counting from 0 (default: the mean)",
     },
 }
 

@@ -6,11 +6,12 @@ import re
 
 import numpy as np
 
-from ivim_bnnet.analysis.planning import complete_tissue, protocol_precision
-from ivim_bnnet.analysis.planning_search import optimise_protocol
+from ivim_bnnet.analysis.planning.precision import complete_tissue, protocol_precision
+from ivim_bnnet.analysis.planning.search import optimise_protocol
 from ivim_bnnet.cli.options import add_bval, add_setting, say
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.physics.models import MODELS, Model
+from ivim_bnnet.physics.model import Model
+from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS, describe, within_jitter
 
 

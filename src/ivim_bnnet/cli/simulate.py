@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.workflows.scan_simulation import simulate_scan
+    from ivim_bnnet.workflows.scan.simulation import simulate_scan
 
     bvals = PUBLISHED_BVALS if args.bval is None else read_bvals(args.bval)
     simulate_scan(

@@ -54,9 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.io.bids import Layout
-    from ivim_bnnet.workflows.study import fit_study
-    from ivim_bnnet.workflows.study_group import PAGE, TABLE, summarise_study
+    from ivim_bnnet.io.bids.layout import Layout
+    from ivim_bnnet.workflows.study.group import PAGE, TABLE, summarise_study
+    from ivim_bnnet.workflows.study.participants import fit_study
 
     layout = Layout(args.bids_dir, args.derivatives, args.mask_desc, args.rois_desc, args.only)
     out, labels, options = args.out_dir, args.participant_label, fit_options(args)

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from ivim_bnnet.cli.options import add_bval, add_output, add_setting, say
-from ivim_bnnet.networks.published import PLACEMENTS
-from ivim_bnnet.networks.published_recipe import SCHEDULES
-from ivim_bnnet.settings import PUBLISHED_METHODS
+from ivim_bnnet.methods.registry import METHODS
+from ivim_bnnet.networks.published.network import PLACEMENTS
+from ivim_bnnet.networks.published.recipe import SCHEDULES
 
 _SETTINGS = ("model", "prior", "noise", "seed", "max_b")
 _RECIPE = ("dropout", "snr", "placement", "width", "depth", "schedule", "epochs")
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser, metavar="NETWORK")
     parser.add_argument(
         "--method",
-        choices=("bnnet", *PUBLISHED_METHODS),
+        choices=[name for name, method in METHODS.items() if method.network],
         default="bnnet",
         help="the method that will use it (default: %(default)s)",
     )

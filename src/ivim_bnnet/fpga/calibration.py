@@ -5,8 +5,8 @@ import numpy as np
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.fpga.formats import FixedNetwork, quantise, sample_inputs
 from ivim_bnnet.fpga.model import MEAN_TOLERANCE, REQUIRED_SHARE, STD_TOLERANCE, compare_with_float
+from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.networks.file import Network
-from ivim_bnnet.settings import Settings
 
 VOXELS = 400
 MOST_FINER = 4  # bits

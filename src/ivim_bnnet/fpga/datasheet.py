@@ -7,7 +7,7 @@ import jinja2
 
 from ivim_bnnet.fpga import formats, model
 from ivim_bnnet.fpga.synthesis import VU13P
-from ivim_bnnet.networks.published import LARGEST_INPUT
+from ivim_bnnet.networks.published.network import LARGEST_INPUT
 
 
 def datasheet(record: dict[str, Any]) -> str:

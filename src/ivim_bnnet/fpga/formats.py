@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.networks import published
+from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.networks.file import Network
+from ivim_bnnet.networks.published import network as published
 from ivim_bnnet.physics.simulation import simulate
-from ivim_bnnet.settings import Settings
 
 WEIGHT_BITS = 16
 VALUE_BITS = 18  # inputs, activations and outputs: the width of a DSP block and of a block RAM

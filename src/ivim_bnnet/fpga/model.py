@@ -14,7 +14,7 @@ from ivim_bnnet.fpga.formats import (
     Layer,
     rounded,
 )
-from ivim_bnnet.networks import published
+from ivim_bnnet.networks.published import network as published
 
 D, F, DSTAR, S0, SATURATED, ONE = range(6)
 PAIRS = [(i, j) for i in range(4) for j in range(i, 4)]

@@ -16,6 +16,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.text import naming
+from ivim_bnnet.scan import Grid
 
 MAX_SAMPLES = 4_000_000_000  # about ninety scans of 144 × 144 × 21 × 104
 GRID_TOLERANCE = 0.05  # voxels; programs round an affine differently
@@ -127,7 +128,7 @@ def read_on_grid(path: str | Path, image: Image) -> np.ndarray:
     return data
 
 
-def write_image(path: str | Path, data: np.ndarray, like: Image) -> None:
+def write_image(path: str | Path, data: np.ndarray, like: Image | Grid) -> None:
     """Write `data` as .nii.gz on the grid of `like`. Floats become float32, booleans uint8."""
     dtype = {"f": np.dtype(np.float32), "b": np.dtype(np.uint8)}.get(data.dtype.kind, data.dtype)
     # A fresh header: the input's would bring its type, its scaling and text about the patient.
@@ -143,7 +144,7 @@ def write_image(path: str | Path, data: np.ndarray, like: Image) -> None:
             file.write(np.ascontiguousarray(samples[start : start + _BLOCK]).data.cast("B"))
 
 
-def _copy_geometry(like: Image, header: nib.Nifti1Header) -> None:
+def _copy_geometry(like: Image | Grid, header: nib.Nifti1Header) -> None:
     if like.header is None:
         header.set_sform(like.affine, "scanner")
         header.set_qform(like.affine, "scanner")

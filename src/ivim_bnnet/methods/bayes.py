@@ -9,12 +9,12 @@ import numpy as np
 from ivim_bnnet.methods.blocks import Attempt, escalate, tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
+from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.numerics import mixture
 from ivim_bnnet.numerics.curves import condense
 from ivim_bnnet.numerics.design import Design, make_design
 from ivim_bnnet.numerics.points import student_points
 from ivim_bnnet.numerics.weighting import mirrored, summarise
-from ivim_bnnet.settings import Settings
 
 Array = jax.Array
 

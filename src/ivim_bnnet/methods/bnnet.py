@@ -15,8 +15,8 @@ from ivim_bnnet.methods import bayes
 from ivim_bnnet.methods.blocks import Attempt, escalate, tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
-from ivim_bnnet.networks import calibrated
-from ivim_bnnet.networks.calibrated_training import cached_calibrated, settings_of
+from ivim_bnnet.networks.calibrated import proposal as calibrated
+from ivim_bnnet.networks.calibrated.training import cached_calibrated, settings_of
 from ivim_bnnet.networks.file import Network, alignment, check_bvals, load_network
 from ivim_bnnet.numerics.curves import condense
 from ivim_bnnet.numerics.design import Design, make_design

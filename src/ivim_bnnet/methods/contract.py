@@ -6,21 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.physics.models import Model
+from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior
-from ivim_bnnet.settings import Settings
 
 
 @dataclass(frozen=True)
 class Problem:
     """A protocol and the choices for fitting it."""
 
-    bvals: np.ndarray  # of the volumes that are fitted, in the data's order
+    acquisition: Acquisition  # of the volumes that are fitted, in the data's order
     model: Model
     prior: Prior  # resolved: one range per model parameter
     noise: str  # rician or gaussian: what the data hold, with `auto` decided
     settings: Settings
     progress: bool
+
+    @property
+    def bvals(self) -> np.ndarray:
+        return self.acquisition.bvals
 
 
 class Voxels(NamedTuple):

@@ -14,11 +14,11 @@ from ivim_bnnet.errors import InputError
 from ivim_bnnet.methods.blocks import in_blocks
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import diagnose
-from ivim_bnnet.networks import published
 from ivim_bnnet.networks.file import Network, alignment, check_bvals, load_network
-from ivim_bnnet.networks.published import Folded
-from ivim_bnnet.networks.published_recipe import Recipe
-from ivim_bnnet.networks.published_training import cached_published, dense_kernel
+from ivim_bnnet.networks.published import network as published
+from ivim_bnnet.networks.published.network import Folded
+from ivim_bnnet.networks.published.recipe import Recipe
+from ivim_bnnet.networks.published.training import cached_published, dense_kernel
 from ivim_bnnet.numerics.curves import condense
 from ivim_bnnet.numerics.design import Design, make_design
 from ivim_bnnet.physics.priors import Prior
@@ -100,7 +100,7 @@ def _bounds(network: Network) -> Prior:
 def _evaluator(folded: Folded, bank: np.ndarray) -> Callable[[Array], Any]:
     """From normalised inputs to the last layer's values, (passes, 4, voxels)."""
     if jax.default_backend() == "cpu" and len(folded.weights) == 3 and bank.size:
-        from ivim_bnnet.networks.published_kernel import all_passes, pack
+        from ivim_bnnet.networks.published.kernel import all_passes, pack
 
         packed = pack(folded, bank)
         return lambda inputs: all_passes(packed, np.asarray(inputs))

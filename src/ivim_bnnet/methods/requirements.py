@@ -3,9 +3,9 @@
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.physics.models import Model
+from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.protocol import LOW_B, describe, nominal
-from ivim_bnnet.settings import PUBLISHED_METHODS, Settings
 
 NEAR_ZERO = 2.0  # a b-value up to this has lost little of the perfusion signal
 
@@ -15,12 +15,12 @@ def check_protocol(
 ) -> None:
     """Refuse what the method cannot fit. The volumes up to `max_b` are the `used` ones."""
     method = settings.method
-    if method in (*PUBLISHED_METHODS, "segmented") and model.name != "biexp":
+    if model.name not in (settings.definition.models or [model.name]):
         raise InputError(
             f"The {method} method fits only the biexp model. For {model.name}, use bnnet, bayes "
             "or lsq."
         )
-    if settings.network is not None and method not in (*PUBLISHED_METHODS, "bnnet"):
+    if settings.network is not None and not settings.definition.network:
         raise InputError(f"The {method} method uses no network. Leave out --network.")
     if problem := _shortfall(np.unique(nominal(bvals[used])), model, settings):
         shells = np.unique(nominal(bvals))
@@ -41,7 +41,7 @@ def segment_start(shells: np.ndarray, split_b: float) -> float:
 
 
 def _shortfall(shells: np.ndarray, model: Model, settings: Settings) -> str | None:
-    segmented = settings.method == "segmented"
+    segmented = settings.definition.in_two_steps
     perfusion = "Dstar" in model.names
     needed = 3 if segmented else len(model.names)
     split = segment_start(shells, settings.split_b)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy.special import chdtri, fdtri
 
-from ivim_bnnet.physics.models import Model
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior, draw_units, values_at
 from ivim_bnnet.physics.quadrature import quadrature
 

@@ -35,9 +35,9 @@ def expected(design: Design, curves: Curves, tissue: Sequence[Array]) -> Array:
 
     Here and in `match`, `curves` comes from `for_starts` or `for_draws`.
     """
-    signal = design.model.equation(jnp, design.nodes[:, None, None], *tissue)
+    signal = design.model.unit_signal(jnp, [design.nodes[:, None, None]], tissue)
     if design.rician:
-        first = design.model.equation(jnp, design.nodes[0], *tissue)
+        first = design.model.unit_signal(jnp, [design.nodes[0]], tissue)
         signal = rician.mean(signal, curves.floor * first)
     return signal * (design.roots[:, None, None] * curves.gain)
 

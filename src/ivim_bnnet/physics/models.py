@@ -1,66 +1,33 @@
-"""Signal models. Each is one definition that every method, map and figure picks up."""
+"""The signal models."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.physics import tensor
+from ivim_bnnet.physics.model import Model, Parameter, Quantity, Role
 from ivim_bnnet.physics.ranges import Range
 
 
-@dataclass(frozen=True)
-class Parameter:
-    """A tissue parameter: its names, unit, `broad` prior and a typical value."""
-
-    name: str
-    label: str
-    unit: str
-    broad: Range
-    typical: float
-    largest: float  # a range that reaches beyond this was written in other units
-
-
-@dataclass(frozen=True)
-class Model:
-    """S(b) = S0 * equation(xp, b, *parameters), where `xp` is `numpy` or `jax.numpy`."""
-
-    name: str
-    formula: str
-    parameters: tuple[Parameter, ...]
-    equation: Callable[..., Any]
-    max_b: float = 1000.0  # above this the model is wrong in tissue
-    ascending: tuple[str, ...] = ()  # rates whose order tells the compartments apart
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """Every estimated quantity, in the order of the correlation matrix. S0 is last."""
-        return (*(p.name for p in self.parameters), "S0")
-
-    def signal(self, bvals: ArrayLike, values: Mapping[str, ArrayLike]) -> np.ndarray:
-        """The noise-free signal, (..., volumes), of parameters (...). S0 defaults to 1."""
-        *tissue, s0 = (np.asarray({"S0": 1, **values}[name])[..., None] for name in self.names)
-        precision = np.result_type(*tissue, np.float32)
-        return s0 * self.equation(np, np.asarray(bvals, precision), *tissue)
-
-    def ordered(self, tissue: Any) -> Any:
-        """Where the compartments of `tissue`, one array per parameter, are in order."""
-        rates = [tissue[self.names.index(name)] for name in self.ascending]
-        result = True
-        for slow, fast in zip(rates, rates[1:], strict=False):
-            result = result & (slow < fast)
-        return result
+def _bell(low: float, high: float) -> Range:
+    """For what spans orders of magnitude and is often barely measured: no hard edge."""
+    return Range(low, high, log=True, rise=1, taper=1)
 
 
 # Tissue is slower than free water (3e-3), so the density falls towards the upper end.
-D = Parameter("D", "D", "mm²/s", Range(0.0, 5e-3, taper=2), 1e-3, 0.05)
+D = Parameter("D", "D", "mm²/s", Range(0.0, 5e-3, taper=2), 1e-3, 0.05, Role.DIFFUSION)
 # Phantoms, fluid and necrosis have no perfusion at all, so f = 0 has a probability of its own.
-F = Parameter("f", "f", "fraction", Range(0.0, 1.0, taper=1, at_low=0.04), 0.2, 1.0)
-# D* spans orders of magnitude and is often barely measured: a bell, with no hard edge.
-DSTAR = Parameter("Dstar", "D*", "mm²/s", Range(5e-3, 0.4, log=True, rise=1, taper=1), 0.05, 3.0)
+F = Parameter("f", "f", "fraction", Range(0.0, 1.0, taper=1, at_low=0.04), 0.2, 1.0, Role.FRACTION)
+DSTAR = Parameter("Dstar", "D*", "mm²/s", _bell(5e-3, 0.4), 0.05, 3.0, Role.PERFUSION)
 K = Parameter("K", "K", "", Range(0.0, 3.0, taper=1), 0.8, 10.0)
+# From an iron-loaded liver to oedema, and from venous blood at 7 T to arterial blood at 1.5 T.
+T2 = Parameter("T2", "T2", "ms", _bell(15.0, 300.0), 60.0, 5000.0)
+T2_BLOOD = Parameter("T2blood", "T2 of blood", "ms", _bell(30.0, 400.0), 120.0, 5000.0)
+VD = Parameter("vd", "vd", "mm/s", _bell(0.2, 10.0), 1.5, 100.0, Role.PERFUSION)
+BLOOD_D = 1.75e-3  # mm²/s
+# The range holds an FA of 0.9 in any direction.
+_SHAPE = Range(-2.5, 2.5, rise=8, taper=8)
+_HALF = replace(F, broad=Range(0.0, 0.5, taper=1), typical=0.12)
 
 
 def _adc(xp: Any, b: Any, d: Any) -> Any:
@@ -71,54 +38,114 @@ def _biexp(xp: Any, b: Any, d: Any, f: Any, dstar: Any) -> Any:
     return (1 - f) * xp.exp(-b * d) + f * xp.exp(-b * dstar)
 
 
-def _kurtosis(xp: Any, b: Any, d: Any, f: Any, dstar: Any, k: Any) -> Any:
+def _kurtosis(xp: Any, b: Any, d: Any, f: Any, dstar: Any, k: Any, turn: Any) -> Any:
+    decay = xp.minimum(b * d, turn)
+    return (1 - f) * xp.exp(decay * (decay * k - 1)) + f * xp.exp(-b * dstar)
+
+
+def _kurtosis_terms(xp: Any, d: Any, f: Any, dstar: Any, k: Any) -> tuple[Any, ...]:
     # The expansion turns upward at bD = 3/K, which no tissue does: hold it level from there.
-    decay = xp.minimum(b * d, 3 / xp.maximum(k, 1e-6))
-    return (1 - f) * xp.exp(decay * (decay * k / 6 - 1)) + f * xp.exp(-b * dstar)
+    return d, f, dstar, k / 6, 3 / xp.maximum(k, 1e-6)
 
 
 def _triexp(xp: Any, b: Any, d: Any, f: Any, dstar: Any, f2: Any, dstar2: Any) -> Any:
     return (1 - f - f2) * xp.exp(-b * d) + f * xp.exp(-b * dstar) + f2 * xp.exp(-b * dstar2)
 
 
-MODELS = {
-    model.name: model
-    for model in (
-        Model(
-            "biexp",
-            "S0·[(1 − f)·exp(−b·D) + f·exp(−b·D*)]",
-            (D, F, DSTAR),
-            _biexp,
-            ascending=("D", "Dstar"),
-        ),
-        Model("adc", "S0·exp(−b·D)", (D,), _adc),
-        Model(
-            "kurtosis",
-            "S0·[(1 − f)·exp(−b·D + (b·D)²·K/6) + f·exp(−b·D*)]",
-            (D, F, DSTAR, K),
-            _kurtosis,
-            max_b=3000.0,
-            ascending=("D", "Dstar"),
-        ),
-        Model(
-            "triexp",
-            "S0·[(1 − f − f2)·exp(−b·D) + f·exp(−b·D*) + f2·exp(−b·D*2)]",
-            (
-                D,
-                Parameter("f", "f", "fraction", Range(0.0, 0.5, taper=1), 0.12, 1.0),
-                Parameter("Dstar", "D*", "mm²/s", Range(5e-3, 0.06, log=True), 0.02, 3.0),
-                Parameter("f2", "f2", "fraction", Range(0.0, 0.5, taper=1), 0.12, 1.0),
-                Parameter("Dstar2", "D*2", "mm²/s", Range(0.06, 1.0, log=True), 0.2, 5.0),
-            ),
-            _triexp,
-            ascending=("D", "Dstar", "Dstar2"),
-        ),
-    )
-}
+def _t2(xp: Any, b: Any, te: Any, d: Any, f: Any, dstar: Any, r2: Any, r2_blood: Any) -> Any:
+    return (1 - f) * xp.exp(-b * d - te * r2) + f * xp.exp(-b * dstar - te * r2_blood)
+
+
+def _ballistic(xp: Any, b: Any, c: Any, d: Any, f: Any, vd: Any) -> Any:
+    return (1 - f) * xp.exp(-b * d) + f * xp.exp(-b * BLOOD_D - (c * vd) ** 2)
+
+
+def _tensor(xp: Any, b: Any, x: Any, y: Any, z: Any, f: Any, dstar: Any, *elements: Any) -> Any:
+    return _biexp(xp, b, tensor.along(elements, x, y, z), f, dstar)
+
+
+MODELS: dict[str, Model] = {}
+
+
+def register_model(model: Model) -> None:
+    """Make `model` available under its name."""
+    MODELS[model.name] = model
 
 
 def get_model(name: str) -> Model:
     """The model of that name."""
-    if name not in MODELS:
+    if not isinstance(name, str) or name not in MODELS:
         raise InputError(f"Unknown model {name!r}. Choose from: {', '.join(MODELS)}.")
     return MODELS[name]
+
+
+for _model in (
+    Model(
+        "biexp",
+        "S0·[(1 − f)·exp(−b·D) + f·exp(−b·D*)]",
+        (D, F, DSTAR),
+        _biexp,
+        ascending=("D", "Dstar"),
+    ),
+    Model("adc", "S0·exp(−b·D)", (D,), _adc),
+    Model(
+        "kurtosis",
+        "S0·[(1 − f)·exp(−b·D + (b·D)²·K/6) + f·exp(−b·D*)]",
+        (D, F, DSTAR, K),
+        _kurtosis,
+        max_b=3000.0,
+        ascending=("D", "Dstar"),
+        coefficients=_kurtosis_terms,
+    ),
+    Model(
+        "triexp",
+        "S0·[(1 − f − f2)·exp(−b·D) + f·exp(−b·D*) + f2·exp(−b·D*2)]",
+        (
+            D,
+            _HALF,
+            replace(DSTAR, broad=Range(5e-3, 0.06, log=True), typical=0.02),
+            replace(_HALF, name="f2", label="f2"),
+            Parameter("Dstar2", "D*2", "mm²/s", Range(0.06, 1.0, True), 0.2, 5.0, Role.PERFUSION),
+        ),
+        _triexp,
+        ascending=("D", "Dstar", "Dstar2"),
+    ),
+    Model(
+        "t2",
+        "S0·[(1 − f)·exp(−b·D − TE/T2) + f·exp(−b·D* − TE/T2blood)]",
+        (D, F, DSTAR, T2, T2_BLOOD),
+        _t2,
+        ascending=("D", "Dstar"),
+        columns=("te",),
+        coefficients=lambda xp, d, f, dstar, t2, blood: (d, f, dstar, 1 / t2, 1 / blood),
+    ),
+    Model(
+        "ballistic",
+        "S0·[(1 − f)·exp(−b·D) + f·exp(−b·Db − c²·vd²)], with Db = 0.00175 mm²/s",
+        (D, F, VD),
+        _ballistic,
+        columns=("cvals",),
+    ),
+    Model(
+        "tensor",
+        "S0·[(1 − f)·exp(−b·gᵀDg) + f·exp(−b·D*)]",
+        (
+            D,
+            F,
+            DSTAR,
+            *(Parameter(f"A{i}", f"A{i}", "", _SHAPE, 0.2, 10, Role.INTERNAL) for i in range(1, 6)),
+        ),
+        _tensor,
+        ascending=("D", "Dstar"),
+        columns=("bvecs",),
+        coefficients=lambda xp, d, f, dstar, *shape: (f, dstar, *tensor.elements(d, *shape)),
+        derived=(
+            Quantity("FA", "FA", ""),
+            Quantity("AD", "axial D", "mm²/s"),
+            Quantity("RD", "radial D", "mm²/s"),
+        ),
+        derive=lambda xp, d, f, dstar, *shape: tensor.invariants(xp, d, *shape),
+        vectors=lambda d, f, dstar, *shape: {"direction": tensor.main_direction(*shape)},
+    ),
+):
+    register_model(_model)

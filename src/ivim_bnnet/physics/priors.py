@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.physics.models import Model
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.ranges import Range
 
 
@@ -51,7 +51,7 @@ NAMED = {"broad": Prior(), "paper": Prior(D=(0.3e-3, 2.5e-3), f=(0.01, 0.5), Dst
 
 def resolve_prior(prior: PriorLike, model: Model) -> Prior:
     """One range for each of the model's parameters, in the model's order."""
-    known = model.names[:-1]
+    known = [p.name for p in model.parameters]
     if isinstance(prior, Mapping):
         given = Prior(**prior)
         if unknown := [name for name in given if name not in known]:
@@ -67,6 +67,10 @@ def resolve_prior(prior: PriorLike, model: Model) -> Prior:
         )
     whole = Prior(**{p.name: given.get(p.name, p.broad) for p in model.parameters})
     for p in model.parameters:
+        if whole[p.name].low < 0 <= p.broad.low:
+            raise InputError(
+                f"The prior of {p.name} needs 0 <= low < high, not {whole[p.name].low:g}."
+            )
         if whole[p.name].high > p.largest:
             raise InputError(
                 f"The prior of {p.name} reaches {whole[p.name].high:g}, above the limit of "

@@ -23,9 +23,9 @@ class Range:
     at_low: float = 0.0
 
     def __post_init__(self) -> None:
-        if not 0 <= self.low < self.high < math.inf:
-            raise InputError(f"A range needs 0 <= low < high, not {self.low} to {self.high}.")
-        if self.log and self.low == 0:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise InputError(f"A range needs low < high, not {self.low} to {self.high}.")
+        if self.log and self.low <= 0:
             raise InputError("A logarithmic range must start above 0.")
         if self.taper not in range(9) or self.rise not in range(9):
             raise InputError("A range's `rise` and `taper` must be whole numbers from 0 to 8.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivim_bnnet.analysis.regions import RegionTable
-from ivim_bnnet.analysis.regions_noise import mean_magnitude
+from ivim_bnnet.analysis.regions.noise import mean_magnitude
+from ivim_bnnet.analysis.regions.table import RegionTable
 from ivim_bnnet.physics.protocol import nominal
 from ivim_bnnet.report.charts import Chart, ticks_around
 from ivim_bnnet.report.quantities import quantity
@@ -49,7 +49,7 @@ def voxel_curve(fit: Fit, at: tuple[int, ...]) -> Curve:
     grid = _grid(bvals)
     signal, expected = _predict(fit, at, grid)
     numbers = [[maps[name][at] for name in names] for maps in (fit.estimate, fit.low, fit.high)]
-    data = fit.data[at][fit.used].astype(float)
+    data = fit.samples.data[at].astype(float)
     return Curve(bvals, data, grid, signal, expected, None, _describe(names, numbers))
 
 
@@ -108,7 +108,7 @@ def residual_quartiles(fit: Fit, at: tuple[np.ndarray, ...]) -> np.ndarray | Non
         return None
     bvals, volume = np.unique(fit.bvals[fit.used], return_inverse=True)
     expected = _predict(fit, at, bvals)[1][:, volume]
-    residuals = (fit.data[at][:, fit.used] - expected) / fit.sigma[at][:, None]
+    residuals = (fit.samples.data[at] - expected) / fit.sigma[at][:, None]
     return np.quantile(np.sort(residuals.T), [0.25, 0.5, 0.75], axis=1)
 
 

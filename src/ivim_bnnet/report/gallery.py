@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import ImageColor
 
-from ivim_bnnet.analysis.regions import Regions
+from ivim_bnnet.analysis.regions.table import Regions
+from ivim_bnnet.formatting import percent
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.report import maps
 from ivim_bnnet.report.colours import DISTINCT, colour_table, gradient
-from ivim_bnnet.report.quantities import percent
 from ivim_bnnet.report.slices import View, make_view, to_png
 from ivim_bnnet.result import Fit
 from ivim_bnnet.runtime import cores

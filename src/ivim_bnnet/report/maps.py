@@ -48,7 +48,7 @@ class Map:
 
 def parameter_maps(fit: Fit, view: View) -> list[tuple[Map, Map]]:
     """Each parameter's estimate and its standard deviation, in the voxels that have signal."""
-    blank, spread = _blank(fit, view), "Spread" if fit.settings.method == "bnnet-paper" else "Std"
+    blank, spread = _blank(fit, view), fit.settings.definition.spread
     return [
         (
             Map(
@@ -77,9 +77,11 @@ def noise_map(fit: Fit, view: View) -> Map:
 
 def anatomy(fit: Fit, view: View) -> Map:
     """The sum of a few volumes at the lowest b-value, also outside the mask."""
-    lowest = np.flatnonzero(fit.bvals == fit.bvals.min())[:4]
+    lowest = np.flatnonzero(fit.bvals[fit.used] == fit.bvals.min())[:4]
     with np.errstate(over="ignore", invalid="ignore"):
-        total = sum(view.take(fit.data[..., volume]).astype(np.float32) for volume in lowest)
+        total = sum(
+            view.take(fit.samples.data[..., volume]).astype(np.float32) for volume in lowest
+        )
     # The power keeps tissue visible beside bright fluid.
     return Map("Anatomy", "", np.abs(total) ** 0.75, "gray")
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivim_bnnet.analysis.regions import RegionTable
+from ivim_bnnet.analysis.regions.table import RegionTable
+from ivim_bnnet.analysis.verdict import summarise
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.report import curves
 from ivim_bnnet.report.gallery import make_gallery
 from ivim_bnnet.report.provenance import methods_paragraph, settings_table
 from ivim_bnnet.report.quantities import quantity
 from ivim_bnnet.report.rendering import render
-from ivim_bnnet.report.summary import summarise
 from ivim_bnnet.result import Fit
 
 MAX_CURVES = 24
@@ -41,7 +41,7 @@ def write_report(
     """
     if not 1 <= fit.status.ndim <= 3:
         raise InputError(
-            f"A report needs a table of curves or an image, not data of shape {fit.data.shape}."
+            f"A report needs a table of curves or an image, not data of shape {fit.status.shape}."
         )
     is_image = fit.status.ndim > 1
     by_region = {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from ivim_bnnet.physics.models import Parameter
+from ivim_bnnet.physics.model import Parameter
 from ivim_bnnet.physics.protocol import describe
 from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.result import Fit

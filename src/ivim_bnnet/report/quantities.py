@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.formatting import number
 from ivim_bnnet.physics.models import MODELS
 
 
@@ -50,25 +51,6 @@ def quantity(name: str) -> Quantity:
     if p.unit == "mm²/s":
         return Quantity(name, p.label, "10⁻³ mm²/s", 1e3)
     return Quantity(name, p.label, p.unit, 1)
-
-
-def number(value: float | None, digits: int = 3) -> str:
-    """`digits` significant digits, with an exponent only for extremes. A dash for no value."""
-    if value is None or not math.isfinite(value):
-        return "–"
-    if not 1e-4 <= abs(value) < 1e6:
-        return f"{value:.{digits}g}".replace("-", "−")
-    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
-    return f"{value:.{decimals}f}".replace("-", "−")
-
-
-def percent(share: float | None) -> str:
-    """A share of 0 to 1, which never reads as 0% unless it is."""
-    if share is None or math.isnan(share):
-        return "–"
-    if 0 < share < 0.001:
-        return "under 0.1%"
-    return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
 
 
 def round_ticks(low: float, high: float, most: int = 5) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from ivim_bnnet.report.quantities import number, percent
-from ivim_bnnet.report.summary import VERDICTS
+from ivim_bnnet.analysis.verdict import VERDICTS
+from ivim_bnnet.formatting import number, percent
 
 
 @functools.cache

@@ -10,13 +10,14 @@ from ivim_bnnet.errors import InputError
 from ivim_bnnet.estimator import Estimator
 from ivim_bnnet.io.bvals import read_bvals
 from ivim_bnnet.io.text import naming
-from ivim_bnnet.networks.calibrated_training import train_calibrated
+from ivim_bnnet.networks.calibrated.training import train_calibrated
 from ivim_bnnet.networks.file import Network, alignment, difference
-from ivim_bnnet.networks.published import lowest_share
-from ivim_bnnet.networks.published_recipe import Recipe
-from ivim_bnnet.networks.published_training import train_published
+from ivim_bnnet.networks.published.network import lowest_share
+from ivim_bnnet.networks.published.recipe import Recipe
+from ivim_bnnet.networks.published.training import train_published
 from ivim_bnnet.physics.protocol import nominal, within_jitter
-from ivim_bnnet.workflows.scan_input import Scan, load_scan
+from ivim_bnnet.scan import Scan
+from ivim_bnnet.workflows.scan.inputs import read_scan
 
 MOST_VOXELS = 500_000  # from all scans together, in equal shares
 
@@ -31,7 +32,7 @@ def train(
     """`settings` are keywords of `Estimator`; `choices` are the named fields of `Recipe`."""
     if bval is None and not data:
         raise InputError("Give the b-values with --bval, or scans with --data.")
-    given = _load(data[0], None).bvals if bval is None else read_bvals(bval)
+    given = _load(data[0], None).acquisition.bvals if bval is None else read_bvals(bval)
     estimator = Estimator(given, **settings)  # refuses, and leaves out, just what a fit would
     chosen, used = estimator.settings, given[estimator.used]
     # Round b-values let the network take any patient's jitter, in either direction.
@@ -68,28 +69,30 @@ def train(
 def _load(path: Path, bval: str | Path | None) -> Scan:
     """With the scan's own b-values if it has any, since each scan may have its own order."""
     try:
-        return load_scan(path)
+        return read_scan(path)
     except InputError:
         if bval is None:
             raise
-        return load_scan(path, bval=bval)
+        return read_scan(path, bval=bval)
 
 
 def _tissue(
     scan: Scan, bvals: np.ndarray, settings: Mapping[str, Any], most: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Up to `most` of the scan's voxels that are not background, as signals at `bvals`."""
-    used = Estimator(scan.bvals, **settings).used
-    if found := difference(bvals, scan.bvals[used]):
+    used = Estimator(scan.acquisition.bvals, **settings).used
+    if found := difference(bvals, scan.acquisition.bvals[used]):
         raise InputError(f"Its b-values are not those that the network is to have. {found}")
     table = scan.data.reshape(-1, used.size, order="A")
     with np.errstate(invalid="ignore", over="ignore"):
-        level = table[:, lowest_share(scan.bvals) > 0].mean(axis=1)
+        level = table[:, lowest_share(scan.acquisition.bvals) > 0].mean(axis=1)
         level = np.where(np.isfinite(table.sum(axis=1)), level, 0)
     # A table holds curves that the user chose. In an image, the air is far below the mean.
-    threshold = 0 if scan.image is None else 0.5 * level.clip(0).mean()
+    threshold = 0 if scan.grid is None else 0.5 * level.clip(0).mean()
     rows = np.flatnonzero(level > threshold)
     if not rows.size:
         raise InputError("No voxel has a finite, positive signal.")
     rows = np.sort(rng.permutation(rows)[:most])
-    return (table[rows][:, used] @ alignment(scan.bvals[used], bvals)).astype(np.float32)
+    return (table[rows][:, used] @ alignment(scan.acquisition.bvals[used], bvals)).astype(
+        np.float32
+    )

@@ -11,8 +11,8 @@ import numpy as np
 
 from ivim_bnnet.estimator import Estimator
 from ivim_bnnet.networks.file import save_network
-from ivim_bnnet.networks.published_recipe import Recipe
-from ivim_bnnet.networks.published_training import train_published
+from ivim_bnnet.networks.published.recipe import Recipe
+from ivim_bnnet.networks.published.training import train_published
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.physics.simulation import PUBLISHED_SNRS
 

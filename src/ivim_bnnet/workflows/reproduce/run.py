@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.folder import check_output, read_json, staged, write_json
-from ivim_bnnet.io.spreadsheet import write_table
+from ivim_bnnet.io.tables.spreadsheet import write_table
 from ivim_bnnet.workflows.reproduce import figures, simulated, square
 from ivim_bnnet.workflows.reproduce.claims import judge_all
 from ivim_bnnet.workflows.reproduce.plan import (

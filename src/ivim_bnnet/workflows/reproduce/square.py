@@ -24,7 +24,7 @@ from ivim_bnnet.workflows.reproduce.plan import (
     trained,
 )
 from ivim_bnnet.workflows.reproduce.table import Row
-from ivim_bnnet.workflows.scan_input import load_scan
+from ivim_bnnet.workflows.scan.inputs import load_scan
 
 PERCENTILE = 99.8
 SHOWN = [

@@ -1,0 +1,1 @@
+"""The precision that a protocol allows, and better protocols."""

@@ -1,0 +1,1 @@
+"""One value, with its interval, for each organ or lesion."""

@@ -1,0 +1,173 @@
+"""Values for organs and lesions: voxel statistics, and a pooled fit with its interval."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ivim_bnnet.analysis.regions.pooling import Pooled, fit_pooled, spare_volumes
+from ivim_bnnet.errors import InputError, InputWarning
+from ivim_bnnet.physics.status import Status
+from ivim_bnnet.regions import Coordinates, Regions
+from ivim_bnnet.result import Fit
+
+__all__ = ["RegionTable", "Regions", "region_difference", "region_table"]
+
+Row = dict[str, Any]
+
+_NOT_FITTED = int(Status.OUTSIDE_MASK | Status.INVALID)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegionTable:
+    """A row for each region and parameter: `table["liver", "f"]`, or all in `table.rows`."""
+
+    rows: list[Row]
+    warnings: tuple[str, ...] = ()
+    pooled: dict[str, Pooled] = field(default_factory=dict)  # of the regions that have voxels
+    regions: Regions | None = None
+
+    def __getitem__(self, key: tuple[str | int, str]) -> Row:
+        region, parameter = key
+        for row in self.rows:
+            if (row["region"], row["parameter"]) == (str(region), parameter):
+                return row
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        width = max(len(row["region"]) for row in self.rows)
+        return "\n".join(
+            "{region:{width}}  {parameter:6}  {estimate:10.4g}  ({low:.4g} to {high:.4g})".format(
+                **row, width=width
+            )
+            for row in self.rows
+        )
+
+
+def region_table(
+    fit: Fit,
+    regions: Regions | Mapping[str, ArrayLike] | ArrayLike,
+    names: Mapping[int, str] | None = None,
+) -> RegionTable:
+    """The table of `regions.csv`. `regions` is an array of labels, or masks by name.
+
+    `names` gives labels their names. docs/regions.md describes the columns.
+    """
+    if isinstance(regions, Mapping):
+        regions = Regions.from_masks(regions.items())
+    elif not isinstance(regions, Regions):
+        regions = Regions.from_labels(regions, names)
+    shape = fit.status.shape
+    if not shape or regions.shape not in (shape, (*shape, 1)):
+        raise InputError(f"The regions have shape {regions.shape}, but the fit's maps are {shape}.")
+
+    fitted = {}
+    for name, at in regions.members.items():
+        keep = fit.status[at[: len(shape)]] & _NOT_FITTED == 0
+        fitted[name] = tuple(axis[keep] for axis in at[: len(shape)])
+    filled = {name: at for name, at in fitted.items() if at[0].size}
+    pooled = dict(zip(filled, fit_pooled(fit, list(filled.values())), strict=True))
+    rows = [
+        row
+        for name, at in fitted.items()
+        for row in _rows(fit, name, at, regions.members[name][0].size, pooled.get(name))
+    ]
+    notes = list(regions.warnings)
+    if empty := [name for name in fitted if name not in filled]:
+        more = f" and {len(empty) - 10} more" if len(empty) > 10 else ""
+        notes.append(f"These regions hold no fitted voxel: {', '.join(empty[:10])}{more}.")
+    if not spare_volumes(fit):
+        notes.append(
+            "The scan has no more volumes than the fit has parameters, so its noise cannot be "
+            "measured: the regions have no interval, and their noise floor is not removed."
+        )
+    return RegionTable(rows, tuple(notes), pooled, regions)
+
+
+def _rows(fit: Fit, name: str, at: Coordinates, drawn: int, pooled: Pooled | None) -> Iterator[Row]:
+    status = fit.status[at]
+    # Plain ASCII, since Excel does not take a CSV for UTF-8.
+    units = {p.name: p.unit.replace("²", "^2") for p in fit.model.parameters}
+    for i, parameter in enumerate(fit.model.names):
+        values = fit.estimate[parameter][at]
+        values = values[np.isfinite(values)]
+        q1 = median = q3 = estimate = low = high = math.nan
+        if pooled is None:
+            note = "no fitted voxel"
+        elif not values.size:
+            note = "not measured by this protocol"
+        else:
+            q1, median, q3 = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
+            estimate, low, high = (float(x[i]) for x in (pooled.estimate, pooled.low, pooled.high))
+            note = _doubt(status, pooled, i)
+        yield {
+            "region": name,
+            "parameter": parameter,
+            "unit": units.get(parameter, "signal"),
+            "voxels": status.size,
+            "median": median,
+            "q1": q1,
+            "q3": q3,
+            "flagged": float(np.mean(status != 0)) if status.size else math.nan,
+            "estimate": estimate,
+            "low": low,
+            "high": high,
+            "level": fit.settings.level,
+            "unfitted": drawn - status.size,
+            "note": note,
+        }
+
+
+def _doubt(status: np.ndarray, pooled: Pooled, index: int) -> str:
+    if np.mean(status & int(Status.NO_SIGNAL) != 0) > 0.5:
+        return "most voxels have no signal"
+    if math.isnan(pooled.low[index]):
+        return "too few volumes for an interval"
+    if pooled.unbounded[index]:
+        return "not determined: the interval spans the bounds"
+    return "at a bound" if pooled.at_bound[index] else ""
+
+
+def region_difference(first: RegionTable, second: RegionTable) -> RegionTable:
+    """`second` minus `first`, with its interval, for the regions of two independent scans.
+
+    Regions are matched by name. Each end of the interval combines the two ends that face it
+    (the method of variance estimates recovery), so skewed intervals stay skewed.
+    """
+    earlier, later = ({(r["region"], r["parameter"]): r for r in t} for t in (first, second))
+    if {parameter for _, parameter in earlier} != {parameter for _, parameter in later}:
+        raise InputError("The two fits are of different models, so they cannot be compared.")
+    if first.rows[0]["level"] != second.rows[0]["level"]:
+        raise InputError("The two fits have intervals of different levels. Use the same `level`.")
+    shared = [key for key in earlier if key in later]
+    if not shared:
+        raise InputError("The two tables share no region. Regions are matched by name.")
+    notes: tuple[str, ...] = ()
+    if alone := sorted({region for region, _ in earlier.keys() ^ later.keys()}):
+        notes = (f"Left out the regions that only one table has: {', '.join(alone)}.",)
+        warnings.warn(notes[0], InputWarning, stacklevel=2)
+    return RegionTable([_difference(earlier[key], later[key]) for key in shared], notes)
+
+
+def _difference(a: Row, b: Row) -> Row:
+    change = b["estimate"] - a["estimate"]
+    return {
+        **{column: a[column] for column in ("region", "parameter", "unit")},
+        "first": a["estimate"],
+        "second": b["estimate"],
+        "estimate": change,
+        "low": change - math.hypot(b["estimate"] - b["low"], a["high"] - a["estimate"]),
+        "high": change + math.hypot(b["high"] - b["estimate"], a["estimate"] - a["low"]),
+        "level": a["level"],
+        "note": "; ".join(dict.fromkeys(filter(None, (a["note"], b["note"])))),
+    }

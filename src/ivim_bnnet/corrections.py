@@ -1,0 +1,69 @@
+"""What the whole-scan stages found and did, in plain values. fit.json holds them as they are.
+
+Lists by volume follow the fitted volumes. A stage that did not run leaves None.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Samples that hold no measurement, as shares of those in tissue."""
+
+    absent: float  # NaN, masked or zero-filled
+    clipped: float  # at the top of the stored range
+    thresholded: float  # set to zero below a limit
+    clip_level: float | None = None
+
+
+@dataclass(frozen=True)
+class MeasuredNoise:
+    """Medians over tissue; `Scan.noise` has the maps."""
+
+    sigma: float
+    levels: list[float]  # of the thermal noise, by volume
+    floor: float  # over sigma: 1.25 for one coil, 0 for none
+    coils: float
+    floor_from: Literal["air", "tissue", "none"]
+    shared: float  # the std of errors that neighbours share, as a share of the signal
+    correlation: list[float]  # of the thermal noise, one voxel along each axis
+    drift: float  # the change in gain from the first volume to the last that was removed
+    denoised: bool  # before the fit, so that its noise cannot be measured
+
+
+@dataclass(frozen=True)
+class Dropouts:
+    """Samples that lost signal and were left out."""
+
+    share: float  # of those in tissue
+    by_slice: list[list[float]]  # that share in each slice (inner) of each volume (outer)
+    deepest: list[float]  # by volume: the largest share of the signal that a patch lost
+
+
+@dataclass(frozen=True)
+class Motion:
+    """How far the tissue moved."""
+
+    corrected: bool  # False if the scan showed none, and was left untouched
+    displacement_mm: list[float]  # by volume, from the maps' position
+    reference: int | None  # the volume whose position the maps have; None for the mean
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """What the neighbouring voxels added."""
+
+    gain: dict[str, float]  # by parameter: the median of its std over the voxel fit's
+    network_hash: str
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """One entry for each stage."""
+
+    missing: Missing | None = None
+    noise: MeasuredNoise | None = None
+    dropouts: Dropouts | None = None
+    motion: Motion | None = None
+    neighbours: Neighbours | None = None

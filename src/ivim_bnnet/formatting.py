@@ -1,0 +1,22 @@
+"""Numbers as a reader wants them."""
+
+import math
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """`digits` significant digits, with an exponent only for extremes. A dash for no value."""
+    if value is None or not math.isfinite(value):
+        return "–"
+    if not 1e-4 <= abs(value) < 1e6:
+        return f"{value:.{digits}g}".replace("-", "−")
+    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
+    return f"{value:.{decimals}f}".replace("-", "−")
+
+
+def percent(share: float | None) -> str:
+    """A share of 0 to 1, which never reads as 0% unless it is."""
+    if share is None or math.isnan(share):
+        return "–"
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"

@@ -1,0 +1,1 @@
+"""DICOM in and out. Needs the `dicom` extra."""

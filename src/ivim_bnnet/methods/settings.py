@@ -1,0 +1,94 @@
+"""Every choice that shapes a fit, checked once."""
+
+import os
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ivim_bnnet.errors import InputError
+from ivim_bnnet.methods.registry import Method, get_method
+from ivim_bnnet.physics.models import get_model
+from ivim_bnnet.physics.priors import PriorLike
+from ivim_bnnet.physics.protocol import MAX_VOLUMES
+
+NOISES = ("auto", "rician", "gaussian")
+STAGES = ("robust", "motion", "spatial")
+_ALWAYS_READ = ("method", "model", "prior", "max_b", "uncertain_percentile", "robust", "motion")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keywords of `Estimator`; docs/api.md describes each."""
+
+    method: str = "bnnet"
+    model: str = "biexp"
+    prior: PriorLike | None = None  # None: the method's default
+    noise: str = "auto"
+    level: float = 0.9
+    network: str | os.PathLike[str] | None = None
+    seed: int = 0
+    passes: int = 128
+    max_b: float | None = None  # None: the model's own limit
+    split_b: float = 200.0
+    uncertain_percentile: float = 99.8
+    # The whole-scan stages. None: on for an image, if the method gives a posterior.
+    robust: bool | None = None
+    motion: bool | None = None
+    spatial: bool | None = None
+    reference: int | None = None  # the volume whose position the maps have; None: the mean
+
+    def __post_init__(self) -> None:
+        method = self.definition
+        get_model(self.model)
+        if self.noise not in NOISES:
+            raise InputError(f"Unknown noise {self.noise!r}. Choose from: {', '.join(NOISES)}.")
+        self._require("level", Real, 0.01, 0.999)
+        self._require("seed", Integral, 0, 2**31 - 1)
+        self._require("passes", Integral, 2, 4096)
+        self._require("split_b", Real, 1, 1e5)
+        self._require("uncertain_percentile", Real, 0, 100)
+        if self.max_b is not None:
+            self._require("max_b", Real, 1, float("inf"))
+        for name in STAGES:
+            if not isinstance(getattr(self, name), bool | np.bool_ | None):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if self.spatial and "spatial" not in method.reads:
+            raise InputError(f"--spatial needs a posterior, which {self.method} does not give.")
+        if self.robust and not method.weighted:
+            raise InputError(f"--robust leaves samples out, and {self.method} needs them all.")
+        if self.reference is not None:
+            self._require("reference", Integral, 0, MAX_VOLUMES - 1)
+            if not self._wants("motion"):
+                raise InputError("--reference is a position for motion correction. Add --motion.")
+
+    def _require(self, name: str, kind: type, low: float, high: float) -> None:
+        value = getattr(self, name)
+        if not (isinstance(value, kind) and low <= getattr(self, name) <= high):
+            what = "a whole number" if kind is Integral else "a number"
+            raise InputError(f"{name} must be {what} from {low} to {high}, not {value!r}.")
+
+    @property
+    def definition(self) -> Method:
+        """The method's entry in the registry."""
+        return get_method(self.method)
+
+    @property
+    def chosen_prior(self) -> PriorLike:
+        """The prior that was named, or the method's default."""
+        return self.definition.default_prior if self.prior is None else self.prior
+
+    def resolved(self, image: bool) -> "Settings":
+        """With each stage on or off, for an image or for independent curves."""
+        stages: dict[str, Any] = {name: image and self._wants(name) for name in STAGES}
+        return replace(self, reference=self.reference if image else None, **stages)
+
+    def _wants(self, stage: str) -> bool:
+        chosen = getattr(self, stage)
+        return self.definition.posterior if chosen is None else bool(chosen)
+
+    def in_use(self) -> dict[str, object]:
+        """The settings that shape the voxel maps of this method, by name."""
+        read = {*_ALWAYS_READ, *self.definition.reads, *(["reference"] if self.motion else [])}
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name in read}

@@ -1,0 +1,1 @@
+"""IVIM-NET and IVIM-BNNET as published."""

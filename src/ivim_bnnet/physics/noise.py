@@ -1,0 +1,32 @@
+"""The noise of a scan as three things: thermal scatter, a floor, and shared errors."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Maps have the shape of the scan's voxels, and levels are (volumes,).
+
+    Far above the floor, a sample of signal S and weight w has the variance
+    (sigma · level)² / w + (shared · shared level · S)².
+    """
+
+    sigma: np.ndarray  # thermal, in a volume of level 1
+    levels: np.ndarray
+    floor: np.ndarray  # the mean magnitude at zero signal; 0 for data that have no floor
+    floor_levels: np.ndarray
+    coils: float  # the effective number, which shapes how the signal rises from the floor
+    floor_doubt: float  # the std of the floor's square, as a share of it
+    shared: np.ndarray  # as a share of the signal
+    shared_levels: np.ndarray
+    freedom: float  # the number of samples of a voxel's own that this knowledge is worth
+    correlation: tuple[float, float, float] = (0.0, 0.0, 0.0)  # thermal, one voxel along each axis
+
+    def where(self, take: Any) -> "Noise":
+        """With `take` applied to each map, as to choose or reshape voxels."""
+        return replace(
+            self, sigma=take(self.sigma), floor=take(self.floor), shared=take(self.shared)
+        )

@@ -1,0 +1,1 @@
+"""What is done to a whole scan before and after its voxels are fitted."""

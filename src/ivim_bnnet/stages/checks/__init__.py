@@ -1,0 +1,1 @@
+"""Compare a scan with its b-values."""

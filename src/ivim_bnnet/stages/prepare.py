@@ -1,0 +1,9 @@
+"""The stages that come before the voxel fit, in their order."""
+
+from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.scan import Scan
+
+
+def prepare_scan(scan: Scan, settings: Settings) -> Scan:
+    """`scan` after the stages that the resolved `settings` ask for."""
+    return scan

@@ -1,0 +1,196 @@
+"""Fit one scan, from its files to a folder of results: load, check, fit and write."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ivim_bnnet.analysis.regions.table import RegionTable, region_table
+from ivim_bnnet.analysis.verdict import summarise
+from ivim_bnnet.errors import InputError, InputWarning
+from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.io.folder import check_output, files_in, staged, write_json
+from ivim_bnnet.io.nifti import write_image
+from ivim_bnnet.io.results import RECORD, curve_rows, describe_fit, maps_of
+from ivim_bnnet.io.tables.spreadsheet import write_table
+from ivim_bnnet.io.text import naming
+from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.status import Status
+from ivim_bnnet.report.page import write_report
+from ivim_bnnet.result import Fit
+from ivim_bnnet.runtime import cores
+from ivim_bnnet.stages.checks.findings import check_scan
+from ivim_bnnet.workflows.scan.inputs import Inputs, PathLike, read_inputs
+from ivim_bnnet.workflows.scan.options import ScanOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A fitted scan, ready to be written."""
+
+    inputs: Inputs
+    options: ScanOptions
+    fit: Fit
+    regions: RegionTable | None
+    summary: dict[str, Any]
+    warnings: tuple[str, ...]
+
+
+def fit_scan(
+    dwi: PathLike,
+    out: PathLike,
+    *,
+    options: ScanOptions = ScanOptions(),  # noqa: B008 (it is frozen)
+    overwrite: bool = False,
+    dicom_out: bool = False,
+    **reading: Any,
+) -> Result:
+    """All of `ivim-bnnet fit`. If it fails, `out` is left as it was."""
+    out = Path(out)
+    check_output(out, RECORD, overwrite=overwrite)
+    if dicom_out and Path(dwi).is_file():
+        raise InputError(f"{dwi}: --dicom-out needs a DICOM folder as input.")
+    with _importing_jax(Path(dwi)):
+        inputs = read_inputs(dwi, exclude_volumes=options.exclude_volumes, **reading)
+    check_output(out, RECORD, overwrite=overwrite, inputs=inputs.files)
+    result = analyse(inputs, options)
+    with staged(out, RECORD, overwrite=overwrite, inputs=inputs.files) as folder:
+        if dicom_out and inputs.dicom is not None:
+            from ivim_bnnet.io.dicom.maps import write_parametric_maps  # the `dicom` extra
+
+            write_parametric_maps(result.fit, inputs.dicom, folder / "dicom")
+        write_results(result, folder)
+    return result
+
+
+@contextmanager
+def _importing_jax(dwi: Path) -> Iterator[None]:
+    """Import JAX on another core while a large file is decompressed, which takes as long."""
+    interval = sys.getswitchinterval()
+    # The reader needs the interpreter for a moment after each block, and must not queue for it.
+    sys.setswitchinterval(5e-5)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            if dwi.is_file() and dwi.stat().st_size > 10_000_000:
+                pool.submit(import_module, "jax")
+            yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def make_estimator(acquisition: Acquisition, settings: Settings) -> Estimator:
+    """An Estimator from hashable arguments, so that a study can keep one for each protocol."""
+    return Estimator(acquisition, **vars(settings))
+
+
+def analyse(
+    inputs: Inputs,
+    options: ScanOptions,
+    make_estimator: Callable[[Acquisition, Settings], Estimator] = make_estimator,
+) -> Result:
+    """Check the data against their b-values, fit them and sum up the regions."""
+    scan = inputs.scan
+    notes = _warn(scan.warnings)
+    try:
+        with naming(inputs.bval_source):
+            estimator = make_estimator(scan.acquisition, options.settings)
+    except InputError:
+        if options.checks:  # rounding, or b-values in the .bvec, may be why there are too few
+            _check(inputs, None, refuse=True)
+        raise
+    notes += _warn(_check(inputs, estimator.used, refuse=options.checks))
+    fit = estimator.fit(scan, inputs.mask)
+    notes += [*fit.warnings, *_warn(_unfitted(fit, inputs))]
+    regions = None if inputs.regions is None else region_table(fit, inputs.regions)
+    notes += _warn(regions.warnings if regions else ())
+    return Result(inputs, options, fit, regions, summarise(fit, notes), tuple(dict.fromkeys(notes)))
+
+
+def _check(inputs: Inputs, used: np.ndarray | None, *, refuse: bool) -> list[str]:
+    findings = check_scan(inputs.scan, used=used, mask=inputs.mask)
+    for finding in findings:
+        if finding.clear and refuse:
+            raise InputError(
+                f"{inputs.source}: {finding.message} --no-checks fits the scan as it is."
+            )
+    return [finding.message for finding in findings]
+
+
+def _warn(messages: Sequence[str]) -> list[str]:
+    for message in messages:
+        warnings.warn(message, InputWarning, stacklevel=3)
+    return list(messages)
+
+
+def _unfitted(fit: Fit, inputs: Inputs) -> list[str]:
+    scan = inputs.scan
+    invalid = fit.status == Status.INVALID
+    if (invalid | (fit.status == Status.OUTSIDE_MASK)).all():
+        raise InputError(
+            f"{inputs.source}: Nothing can be fitted: every curve is all zero, or has too few "
+            "finite samples."
+        )
+    if scan.names is None or not invalid.any():
+        return []
+    names = ", ".join(np.array(scan.names)[invalid][:5])
+    return [
+        f"{invalid.sum()} of the curves are all zero or have a missing value, and were not "
+        f"fitted: {names}{', ...' if invalid.sum() > 5 else ''}."
+    ]
+
+
+def write_results(result: Result, folder: Path, rename: Callable[[str], str] = str) -> None:
+    """Write every file into `folder`, fit.json last. `rename` maps their names to others."""
+    fit, scan = result.fit, result.inputs.scan
+    with ThreadPoolExecutor(cores()) as pool:
+        jobs = []
+        if scan.grid is not None:
+            for name, data in maps_of(fit).items():
+                path = folder / rename(f"{name}.nii.gz")
+                jobs.append(pool.submit(write_image, path, data, scan.grid))
+        if scan.names is not None:
+            write_table(folder / rename("parameters.csv"), curve_rows(fit, scan.names))
+        if result.regions is not None:
+            write_table(folder / rename("regions.csv"), result.regions.rows)
+        if result.options.report:
+            write_report(
+                folder / rename("report.html"),
+                fit,
+                title=result.options.title,
+                affine=scan.affine,
+                regions=result.regions,
+                warnings=result.warnings,
+                names=scan.names,
+                summary=result.summary,
+                volumes=scan.volumes,
+            )
+        for job in jobs:
+            job.result()
+    files = sorted([*files_in(folder), rename(RECORD)])
+    write_json(folder / rename(RECORD), {**record(result), "files": files})
+
+
+def record(result: Result) -> dict[str, Any]:
+    """The content of fit.json."""
+    options = result.options
+    content = describe_fit(result.fit)
+    content["settings"] |= {
+        "checks": options.checks,
+        "exclude_volumes": list(options.exclude_volumes),
+        "mask": result.inputs.mask is not None,
+    }
+    return {
+        "title": options.title,
+        **content,
+        "volumes": result.inputs.scan.volumes[result.fit.used].tolist(),
+        "summary": result.summary,
+        "warnings": list(result.warnings),
+    }

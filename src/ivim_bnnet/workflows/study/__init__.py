@@ -1,0 +1,1 @@
+"""Many scans: fit each, then sum them up."""
