@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from itertools import groupby, islice
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,11 +34,13 @@ def write_report(
     names: Sequence[str] | None = None,
     volumes: ArrayLike | None = None,
     summary: dict[str, Any] | None = None,
+    overview: str | None = None,
 ) -> None:
     """Write the report of a fit to an image, or to a table of curves called `names`.
 
     `affine` orients the maps. `volumes` are the numbers that the data's volumes have in their
     file, if some were taken out. `summary` saves computing `summarise(fit, warnings)` again.
+    `overview` is the relative path of a study's overview, to link back to.
     """
     if not 1 <= fit.status.ndim <= 3:
         raise InputError(
@@ -54,6 +57,7 @@ def write_report(
         path,
         "scan.html",
         title=title,
+        overview=quote(overview or "").lstrip("/"),
         fit=fit,
         noun="voxels" if is_image else "curves",
         level=f"{fit.settings.level * 100:g}%",
