@@ -24,7 +24,7 @@ class Accuracy(NamedTuple):
 
 def score(fit: Fit, truth: Mapping[str, ArrayLike]) -> dict[str, Accuracy]:
     """Compare the fitted voxels with `truth`: for some parameters, a map or one value each."""
-    fitted = np.isfinite(fit.estimate["D"])
+    fitted = np.isfinite(fit.estimate["S0"])
     if not fitted.any():
         raise InputError("The fit holds no fitted voxel to score.")
     scores = {}
@@ -61,7 +61,7 @@ def accuracy(
     prior = estimator.prior if tissues is None else tissues
     model = estimator.model.name
     signals, truth = simulate(
-        estimator.bvals, voxels, snr, model=model, prior=prior, noise=noise, seed=seed
+        estimator.acquisition, voxels, snr, model=model, prior=prior, noise=noise, seed=seed
     )
     return score(estimator.fit(signals), truth)
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ivim_bnnet.networks.file import Network
-from ivim_bnnet.physics.protocol import nominal
+from ivim_bnnet.physics.acquisition import shells_of
 
 # One row a sub-network: D, the perfusion amplitude, D*, the tissue amplitude.
 RANGES = np.array([[0, 0.005], [0, 0.7], [0.005, 0.2], [0, 2.0]])
@@ -91,8 +91,7 @@ def mask_bank(network: Network, passes: int, seed: int) -> np.ndarray:
 
 def lowest_share(bvals: np.ndarray) -> np.ndarray:
     """Each volume's share in the mean at the lowest b-value."""
-    shells = nominal(bvals)
-    lowest = shells == shells.min()
+    lowest = shells_of(bvals).member == 0
     return (lowest / lowest.sum()).astype(np.float32)
 
 

@@ -11,8 +11,9 @@ from scipy.stats import mannwhitneyu
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.estimator import Estimator
 from ivim_bnnet.io.text import naming
+from ivim_bnnet.physics.acquisition import shells_of
 from ivim_bnnet.physics.phantom import SHAPE, make_phantom
-from ivim_bnnet.physics.protocol import PUBLISHED_BVALS, nominal
+from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.result import Fit
 from ivim_bnnet.workflows.reproduce.plan import (
     EXACT,
@@ -24,7 +25,7 @@ from ivim_bnnet.workflows.reproduce.plan import (
     trained,
 )
 from ivim_bnnet.workflows.reproduce.table import Row
-from ivim_bnnet.workflows.scan.inputs import load_scan
+from ivim_bnnet.workflows.scan.inputs import read_scan
 
 PERCENTILE = 99.8
 SHOWN = [
@@ -53,12 +54,13 @@ def make_scene(dwi: Path | None, bval: str | None = None) -> Scene:
     """The middle slice of a scan, or of the phantom, with a noisy square amid the body."""
     if dwi is None:
         return _add_square(make_phantom(shape=(*SHAPE[:2], 1)).data[:, :, 0], PUBLISHED_BVALS)
-    scan = load_scan(dwi, bval=bval)
+    scan = read_scan(dwi, bval=bval)
     with naming(dwi):
-        if scan.image is None:
+        if scan.grid is None:
             raise InputError("The noisy square needs an image, not a table of curves.")
-        used = Estimator(scan.bvals, method=PAPER).used
-        return _add_square(scan.data[:, :, scan.data.shape[2] // 2][..., used], scan.bvals[used])
+        bvals = scan.acquisition.bvals
+        used = Estimator(bvals, method=PAPER).used
+        return _add_square(scan.data[:, :, scan.data.shape[2] // 2][..., used], bvals[used])
 
 
 def _add_square(image: np.ndarray, bvals: np.ndarray) -> Scene:
@@ -84,7 +86,8 @@ def network_step(plan: Plan, scene: Scene, reading: str, seed: int) -> dict[str,
     """Train the published network for the scan's protocol, and score its maps."""
     data, bvals = scene.data, scene.bvals
     if not READINGS[reading].repeats:
-        groups = [nominal(bvals) == b for b in np.unique(nominal(bvals))]
+        shells = shells_of(bvals)
+        groups = [shells.nominal == b for b in shells.values]
         data = np.stack([data[..., group].mean(axis=-1) for group in groups], axis=-1)
         bvals = np.array([bvals[group].mean() for group in groups])
     placement = READINGS[reading].placement
