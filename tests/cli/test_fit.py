@@ -11,7 +11,7 @@ import pytest
 
 import ivim_bnnet as ivim
 from ivim_bnnet.cli.main import COMMANDS, main
-from ivim_bnnet.io.text import read_rows
+from ivim_bnnet.io.tables.reader import read_table
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.phantom import make_phantom
 
@@ -248,7 +248,7 @@ def test_a_table_of_curves_gives_a_table_of_parameters(fit):
     text = "\n".join(["b;liver;=1+1;gap", *lines]).replace(".", ",")
     (fit.folder / "curves.csv").write_text(text)
     assert fit.run(dwi=fit.folder / "curves.csv") == 0 and "not fitted: gap" in fit.said
-    header, *rows = read_rows(fit.out / "parameters.csv")
+    header, *rows = read_table(fit.out / "parameters.csv").rows
     rows = [dict(zip(header, row, strict=True)) for row in rows]
     assert [row["curve"] for row in rows] == ["liver", "'=1+1", "gap"] and rows[2]["D"] == ""
     for row, f in zip(rows[:2], truth.truth["f"], strict=False):

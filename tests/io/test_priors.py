@@ -35,3 +35,13 @@ def test_lists_and_tables(read):
 def test_refusals(read, text, cause):
     with pytest.raises(InputError, match=rf"prior\.toml: .*{cause}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("D = [0.5, 2]", "above the limit"), ("K = [0, 1]", "names K"), ("Dsatr = [0, 1]", "Dsatr")],
+)
+def test_ranges_that_do_not_suit_the_model_name_the_file(tmp_path, text, cause):
+    (tmp_path / "prior.toml").write_text(text)
+    with pytest.raises(InputError, match=rf"prior\.toml: .*{cause}"):
+        read_prior(tmp_path / "prior.toml", "biexp")

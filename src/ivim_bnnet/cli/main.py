@@ -9,13 +9,18 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import ivim_bnnet
-from ivim_bnnet.cli.options import LIST_OPTIONS, say
+from ivim_bnnet.cli.options import say
 from ivim_bnnet.errors import InputError, InputWarning
+from ivim_bnnet.io.priors import read_prior
+from ivim_bnnet.methods.settings import Settings
 
 COMMANDS = ("demo", "fit", "train", "simulate", "study", "plan", "convert", "reproduce", "fpga")
+# Their numbers may be typed as separate words.
+LIST_OPTIONS = ("--bval", "--averages", "--te", "--cval", "--exclude-volumes")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _plain_warnings():
             args = _parser(chosen or COMMANDS).parse_args(words)
+            if isinstance(getattr(args, "prior", None), Path):  # read once the model is known
+                args.prior = read_prior(args.prior, getattr(args, "model", Settings.model))
             return args.run(args)
     except InputError as error:
         say(f"Error: {error}")
@@ -64,7 +71,7 @@ def _join_lists(words: Sequence[str]) -> list[str]:
     joined: list[str] = []
     for word in words:
         in_list = len(joined) > 1 and joined[-2] in LIST_OPTIONS
-        if in_list and re.fullmatch(r"[-+.,;eE\d\]]*\d[.,;\]]*", word):
+        if in_list and re.fullmatch(r"(?i)[-+.,;e\d\]]*(\d|nan|inf)[-+.,;e\d\]]*", word):
             joined[-1] += f" {word}"
         else:
             joined.append(word)

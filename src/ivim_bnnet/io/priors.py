@@ -8,7 +8,7 @@ from typing import Any
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.text import naming, read_text
 from ivim_bnnet.physics.models import MODELS
-from ivim_bnnet.physics.priors import Prior
+from ivim_bnnet.physics.priors import Prior, resolve_prior
 from ivim_bnnet.physics.ranges import Range
 
 _NAMES = {
@@ -19,8 +19,11 @@ _NAMES = {
 }
 
 
-def read_prior(path: str | Path) -> Prior:
-    """Read lines such as `D = [0.5e-3, 2e-3]` or `Dstar = {low = 0.01, high = 0.5, log = true}`."""
+def read_prior(path: str | Path, model: str | None = None) -> Prior:
+    """Read lines such as `D = [0.5e-3, 2e-3]` or `Dstar = {low = 0.01, high = 0.5, log = true}`.
+
+    With a `model`, the ranges are checked against it here, where an error can name the file.
+    """
     text = read_text(path, 100_000)
     with naming(path):
         try:
@@ -36,6 +39,8 @@ def read_prior(path: str | Path) -> Prior:
                 raise InputError(f"{name} is given twice.")
             with naming(name):
                 ranges[name] = _range(entry)
+        if model is not None:
+            resolve_prior(ranges, MODELS[model])
         return Prior(**ranges)
 
 

@@ -1,7 +1,5 @@
-"""Text files as people type them and spreadsheets save them."""
+"""Text and numbers, as people type them and spreadsheets save them."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +10,19 @@ import numpy as np
 from ivim_bnnet.errors import InputError
 
 MAX_TEXT_BYTES = 100_000_000
+# What people, R, pandas and spreadsheets write for no value, in lower case.
+MISSING = frozenset(
+    {"", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none"}
+    | {"#n/a", "#nv", "#div/0!", "#value!", "#num!", "inf", "-inf"}
+)
 
-_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?")
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
+_SPACERS = " \u00a0\u202f\u2009'’"  # between thousands
+_NUMBER = re.compile(
+    rf"[-+−]?(?:\d+[.,]?|\d*[.,]\d+|[1-9]\d{{0,2}}([.,{_SPACERS}])\d{{3}}(?:\1\d{{3}})*"
+    r"(?:(?!\1)[.,]\d+)?)(?:[eE][-+]?\d+)?"
+)
+_PLAIN = str.maketrans("−,", "-.", _SPACERS)
+_GROUPED = {mark: re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
 
 
 @contextmanager
@@ -26,43 +34,52 @@ def naming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from error
 
 
-def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """The text of a UTF-8 file of up to `limit` bytes."""
+def read_bytes(path: str | Path, limit: int) -> bytes:
+    """The content of a file of up to `limit` bytes."""
     try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(limit + 1)
+        with Path(path).open("rb") as file:
+            content = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
-    if "\0" in text:
-        raise InputError(f"{path}: This is not UTF-8 text. Save it as plain text or CSV in UTF-8.")
-    if len(text) > limit:
+    if len(content) > limit:
         raise InputError(f"{path}: The file is larger than the limit of {limit / 1e6:g} MB.")
+    return content
+
+
+def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """The text of a file of up to `limit` bytes, with plain line ends."""
+    content = read_bytes(path, limit)
+    with naming(path):
+        return decode(content).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode(content: bytes) -> str:
+    """Text from UTF-8, UTF-16 with its byte-order mark, or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if (text and decoded.contains_replacement_characters) or "\0" in text:
+        raise InputError("This is not text. Save it as plain text or CSV in UTF-8.")
     return text
-
-
-def read_rows(path: str | Path) -> list[list[str]]:
-    """The cells of a table, without empty rows, comment lines and space around the cells."""
-    text = re.sub(r"(?m)^#(?![,;\t]).*$", "", read_text(path))
-    start = text[:200_000]
-
-    def split(lines: str, separator: str) -> Iterator[list[str]]:
-        for row in csv.reader(io.StringIO(lines), delimiter=separator, skipinitialspace=True):
-            if any(cells := [cell.strip() for cell in row]):
-                yield cells
-
-    def numbers_found(separator: str) -> int:
-        return sum(is_number(cell) for row in split(start, separator) for cell in row)
-
-    try:
-        # Counting separators instead would be misled by decimal commas.
-        return list(split(text, max("\t;,| ", key=numbers_found)))
-    except csv.Error as error:
-        raise InputError(f"{path}: This cannot be read as a table: {error}.") from error
 
 
 def is_number(word: str) -> bool:
     """Whether `word` is a number, with a decimal point or comma."""
     return _NUMBER.fullmatch(word) is not None
+
+
+def is_missing(word: str) -> bool:
+    """Whether `word` stands for no value."""
+    return word.lower() in MISSING
+
+
+def counts_rows(words: Sequence[str]) -> bool:
+    """Whether `words` are row numbers: 0, 1, 2, ... or 1, 2, 3, ..."""
+    first = 0 if words and words[0].startswith("0") else 1
+    return bool(words) and all(
+        re.sub(r"[.,]0*$", "", word) == str(number) for number, word in enumerate(words, first)
+    )
 
 
 def to_numbers(words: Sequence[str]) -> np.ndarray:
@@ -79,14 +96,17 @@ def to_numbers(words: Sequence[str]) -> np.ndarray:
             f"The numbers mix points ({marked['.'][0]}) and commas ({marked[','][0]}). Use one "
             "decimal mark throughout."
         )
+    if not decimal:  # a mark that stands twice in a number groups thousands
+        decimal = [_other(m) for m in ".," if any(word.count(m) > 1 for word in marked[m])]
     mark = decimal[0] if decimal else "," if marked[","] else "."
     try:
-        values = np.array([float(w.replace(_other(mark), "").replace(",", ".")) for w in words])
+        values = np.array([float(w.replace(_other(mark), "").translate(_PLAIN)) for w in words])
     except ValueError as error:
         raise InputError(f"A number cannot be read ({error}).") from error
     if not decimal and 0 < len(marked[mark]) < len(words):
         has_mark = np.array([mark in word for word in words])
-        if np.median(values[has_mark]) < 0.1 * np.median(values[~has_mark]):
+        plain = values[~has_mark & (values != 0)]
+        if plain.size and np.median(values[has_mark]) < 0.1 * np.median(plain):
             raise InputError(
                 f"In {marked[mark][0]} the '{mark}' may mark decimals or thousands. Write the "
                 "numbers without a thousands mark, or with another count of decimals than three."

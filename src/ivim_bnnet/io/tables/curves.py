@@ -1,144 +1,167 @@
-"""Tables of signal curves, with the b-values in the first column or in the header."""
+"""Tables of signal curves. Headings decide where the b-values are; without one, the signals do."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.io.text import is_number, naming, read_rows, to_numbers
-from ivim_bnnet.physics.protocol import as_bvals
+from ivim_bnnet.io.tables.body import LAYOUT, find_body
+from ivim_bnnet.io.tables.columns import Column, Reading, read_columns, sort_columns
+from ivim_bnnet.io.tables.headings import b_value_in, kinds_of
+from ivim_bnnet.io.tables.reader import WORKBOOK_SUFFIXES, read_table
+from ivim_bnnet.io.text import counts_rows, is_missing, is_number, naming
+from ivim_bnnet.scan import Scan
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-_MISSING = {"", "-", ".", "na", "n/a", "nan", "#n/a", "#nv", "#div/0!", "null", "none"}
-# 50, b50, b = 50, b_50, b50 (s/mm²). Programs append .1, .2 to repeated headings: that is jitter.
-_B_HEADING = re.compile(r"(?i)(?:b(?:[-_ ]?val(?:ue)?)?[\s=_:]*)?(-?[\d.,e+-]+)\W*(?:s/mm.{0,3})?")
-
-_B_COLUMN = re.compile(r"(?i)b(?:[-_ ]?(?:val(?:ue)?s?|factor))?\W*(?:s/mm.{0,3})?")
-_UNIT = re.compile(r"(?i)\W*(?:s/mm.{0,2}|a\.?u|units?)?\W*")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", *WORKBOOK_SUFFIXES, ".xls", ".ods")
 
 Cells = list[list[str]]
 
 
-@dataclass(frozen=True, eq=False)
-class Curves:
-    """`signals` is (curves, volumes), with NaN for a missing cell."""
-
-    names: list[str]
-    bvals: np.ndarray
-    signals: np.ndarray
-
-
-def read_curves(path: str | Path) -> Curves:
-    """Read a CSV or TSV file that holds a curve in each column, or one in each row."""
-    rows = read_rows(path)
+def read_curves(path: str | Path) -> Scan:
+    """Read a table with a curve in each column, one in each row, or one below another."""
+    table = read_table(path)
     with naming(path):
-        cells = _b_column_first(_body(rows))
-        readings, errors = [], []
-        for layout in (cells, [list(column) for column in zip(*cells, strict=True)]):
+        body = find_body(table)
+        reading = _choose(body.rows)
+    bvals, count = reading.acquisition.bvals, len(reading.names)
+    notes = [
+        f"Read the table ({table.form}) as {count} curve{'s' * (count > 1)} at {bvals.size} "
+        f"b-values from {bvals.min():g} to {bvals.max():g}.",
+        *reading.notes,
+    ]
+    if reading.empty:
+        notes.append(f"Empty cells, which count as missing samples: {reading.empty}.")
+    if lines := body.skipped:
+        listed = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
+        notes.append(f"Lines taken for titles, units or comments: {listed}.")
+    names = tuple(reading.names)
+    return Scan(reading.signals, reading.acquisition, names=names, notes=(" ".join(notes),))
+
+
+def _choose(rows: Cells) -> Reading:
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    if len(rows) < 2 or len(columns) < 2:
+        raise InputError(f"No b-values were found. {LAYOUT}")
+    down, across = _heads_b(rows[0], columns), _heads_b(columns[0], rows)
+    if down and not across:
+        return _in_columns(columns)
+    if across and not down:
+        return _in_rows(rows)
+
+    # With numbers for names, or no names, either edge could hold the b-values. Signals fall.
+    readings, errors = [], []
+    for read, cells in ((_in_rows, rows), (_in_columns, columns)):
+        if _has_b_edge(rows) if read is _in_rows else _has_b_column(columns):
             try:
-                if curves := _curves_in_rows(layout):
-                    readings.append(curves)
+                readings.append(read(cells))
             except InputError as error:
                 errors.append(error)
-        # With numbers for names, or no names, either edge could hold the b-values. Signals fall.
-        readings.sort(key=_trend)
-        trends = [*map(_trend, readings), 1.0]
-        if not readings or (errors and trends[0] > -0.3):
-            raise errors[-1] if errors else InputError(f"No b-values were found. {_LAYOUT}")
-        if trends[0] > 0.7:
-            raise InputError(f"The signals rise with what was taken for b-values. {_LAYOUT}")
-        if len(readings) == 2 and trends[0] > min(trends[1] - 0.2, -0.3):
-            raise InputError(
-                f"Both the first row and the first column could be the b-values. {_LAYOUT}"
-            )
-    return readings[0]
+    readings.sort(key=lambda reading: _trends(reading).mean())
+    trends = [*(_trends(reading).mean() for reading in readings), 1.0]
+    if not readings or (errors and trends[0] > -0.3):
+        raise errors[-1] if errors else InputError(f"No b-values were found. {LAYOUT}")
+    if trends[0] > 0.7:
+        raise InputError(f"The signals rise with what was taken for b-values. {LAYOUT}")
+    if len(readings) == 2 and trends[0] > min(trends[1] - 0.2, -0.3):
+        raise InputError(f"Both the first row and the first column could be the b-values. {LAYOUT}")
+    best = readings[0]
+    # Row numbers before the b-values, or more b-values beside them, would pass for a curve.
+    for name, signal, trend in zip(best.names, best.signals, _trends(best), strict=True):
+        if not down and trend > 0.99 and np.nanmin(signal) < 0.1 * np.nanmax(signal):
+            raise InputError(f"{name[:40]!r} rises as b-values do. Head the b-values with b.")
+    return best
 
 
-_LAYOUT = (
-    "Put the b-values in the first column, under a header that names each curve, or in the header, "
-    "above rows that each start with a name."
-)
+def _heads_b(headings: list[str], lines: Cells) -> bool:
+    """Whether a row or column is headed b, and holds numbers."""
+    return any(
+        kind == "bvals" and 2 * sum(map(is_number, line[1:])) > len(line) - 1 - line.count("")
+        for kind, line in zip(kinds_of(headings), lines, strict=True)
+    )
 
 
-def _body(rows: Cells) -> Cells:
-    """The table without titles above it, notes below it and empty columns."""
-    filled = [sum(map(bool, row)) for row in rows]
-    numeric = [i for i, row in enumerate(rows) if filled[i] >= 2 and any(map(is_number, row))]
-    # A title may hold a number too, but it is shorter than the rows below.
-    usual = np.median([filled[i] for i in numeric]) if numeric else 0
-    start = next((i for i in numeric if _is_data(rows[i]) and filled[i] > usual / 2), None)
-    if start is None:
-        raise InputError(f"There is no table of numbers in it. {_LAYOUT}")
-    above = [row for row in rows[:start] if not all(map(_UNIT.fullmatch, row))][-1:]
-    rows = rows[start : numeric[-1] + 1]
-    if above and sum(map(bool, above[0])) >= filled[start] - 1 and not _is_b_header(rows):
-        rows = above + rows
-    width = max(map(len, rows))
-    rows = [row + [""] * (width - len(row)) for row in rows]
-    keep = [any(column) for column in zip(*rows, strict=True)]
-    return [[cell for cell, kept in zip(row, keep, strict=True) if kept] for row in rows]
+def _has_b_edge(rows: Cells) -> bool:
+    found = sum(b_value_in(cell) is not None for cell in rows[0])
+    return found >= max(2, len(rows[0]) / 2) or found > 3
 
 
-def _b_column_first(cells: Cells) -> Cells:
-    """Where a column is headed b, put it first and drop those of remarks or of row numbers."""
-    columns = [list(column) for column in zip(*cells, strict=True)]
-    named = [c for c in columns if _B_COLUMN.fullmatch(c[0]) and all(map(is_number, c[1:]))]
-    if not named:
-        return cells
-    counts = [[str(first + i) for i in range(len(cells) - 1)] for first in (0, 1)]
-    curves = [
-        column
-        for column in columns
-        if column is not named[0] and column[1:] not in counts and any(map(is_number, column[1:]))
-    ]
-    return [list(row) for row in zip(named[0], *curves, strict=True)]
+def _has_b_column(columns: Cells) -> bool:
+    first = next((column for column in columns if not _numbers_rows(column)), [])
+    return sum(b_value_in(cell) is not None for cell in first) >= max(2, len(first) / 2)
 
 
-def _is_data(row: list[str]) -> bool:
-    numbers = sum(map(is_number, row))
-    return numbers >= 2 or (numbers == 1 and bool(_B_HEADING.fullmatch(row[0])))
+def _numbers_rows(line: list[str]) -> bool:
+    return len(line) > 3 and counts_rows(line if is_number(line[0]) else line[1:])
 
 
-def _is_b_header(rows: Cells) -> bool:
-    """Whether the first row of numbers is itself the header: the rows below it have names."""
-    names = [row[0] for row in rows[1:]]
-    named = any(name and not _B_HEADING.fullmatch(name) for name in names)
-    return named and any(_B_HEADING.fullmatch(c) and not c.strip("0.,") for c in rows[0][1:])
+def _in_columns(columns: Cells) -> Reading:
+    """A curve in each column, or several below each other."""
+    headings = [column[0] for column in columns]
+    kinds = kinds_of(headings)
+    if _heads_b(headings, columns):
+        found = [Column(c[0], kind, c[1:]) for c, kind in zip(columns, kinds, strict=True)]
+        return read_columns(sort_columns(found), "The b-values are the column headed b")
+    at = next(i for i, column in enumerate(columns) if not _numbers_rows(column))
+    start = 0 if b_value_in(headings[at]) or _lacks_a_value(headings[at]) else 1
+    if not start:  # no header
+        kinds = [None] * len(columns)
+        headings = [str(max(i - at, 0)) for i in range(len(columns))]
+    found = [Column(h, k, c[start:]) for h, k, c in zip(headings, kinds, columns, strict=True)]
+    found[at] = Column("b", "bvals", [b_value_in(cell) or cell for cell in found[at].cells])
+    return read_columns(sort_columns(found), f"The b-values are column {at + 1}")
 
 
-def _curves_in_rows(cells: Cells) -> Curves | None:
-    """The table read as a header of b-values above a curve in each row; None if it is not that."""
-    header, *rows = cells
-    matches = [_B_HEADING.fullmatch(cell) for cell in header]
-    headings = [match[1] if match and is_number(match[1]) else None for match in matches]
-    labels = next((i for i, heading in enumerate(headings) if heading), len(header))
-    given = [heading for heading in headings if heading]
-    if not rows or len(given) < max(2, len(header) / 2):
-        return None
-    # Before the b-values come the headings of names, but none of them is blank or half a number.
-    odd = [cell for cell in header[1:labels] if cell.lower() in _MISSING or re.search(r"\d", cell)]
-    odd += [cell for cell, b in zip(header[labels:], headings[labels:], strict=True) if not b]
-    if odd:
-        raise InputError(f"Among the b-values is {odd[0][:40]!r}, which is not a number.")
-    names = [" ".join(filter(None, row[:labels])) or str(i) for i, row in enumerate(rows, 1)]
-    words = [cell for row in rows for cell in row[labels:]]
-    present = np.array([is_number(word) for word in words])
-    for i in np.flatnonzero(~present):
-        if words[i].lower() not in _MISSING:
-            curve, volume = divmod(i, len(given))
-            raise InputError(
-                f"Curve {names[curve][:40]!r} holds {words[i][:40]!r} at b = {given[volume]}, "
-                "which is not a number."
-            )
-    signals = np.full(len(words), np.nan)
-    signals[present] = to_numbers([word for word, ok in zip(words, present, strict=True) if ok])
-    return Curves(names, as_bvals(to_numbers(given)), signals.reshape(len(rows), -1))
+def _lacks_a_value(cell: str) -> bool:
+    return bool(cell) and is_missing(cell)
 
 
-def _trend(curves: Curves) -> float:
-    """The mean rank correlation of signal and b-value: near -1 for curves that decay."""
-    values = np.vstack([curves.bvals, np.nan_to_num(curves.signals)])
-    ranks = values.argsort(axis=1, kind="stable").argsort(axis=1) - (values.shape[1] - 1) / 2
-    return float(np.mean(ranks[1:] @ ranks[0]) / (ranks[0] @ ranks[0]))
+def _in_rows(rows: Cells) -> Reading:
+    """A curve in each row, with the b-values in the header or in a row headed b."""
+    kinds = kinds_of([row[0] for row in rows])
+    at = kinds.index("bvals") if "bvals" in kinds else int(_numbers_rows(rows[0]))
+    header = rows[at]
+    bvals = [b_value_in(cell) for cell in header]
+    given = [i for i, b in enumerate(bvals) if b]
+    if not given:
+        raise InputError(f"No b-values were found. {LAYOUT}")
+    others = [i for i, b in enumerate(bvals) if not b]
+    for i in others:
+        # Beside the b-values stand the headings of names, but none is blank or half a number.
+        numeric = any(is_number(row[i]) for row in rows[at + 1 :])
+        if (i > given[0] and (numeric or i < given[-1])) or (
+            0 < i < given[0] and numeric and (is_missing(header[i]) or re.search(r"\d", header[i]))
+        ):
+            raise InputError(f"Among the b-values is {header[i][:40]!r}, which is not a number.")
+    # Row numbers name the curves only where nothing else does.
+    indices = [i for i in others if kinds_of(header)[i] == "index"]
+    counters = [i for i in indices if counts_rows([row[i] for row in rows[at + 1 :]])]
+    labels = [i for i in others if i not in counters] or others
+    columns, count = [], 0
+    for number, (row, kind) in enumerate(zip(rows, kinds, strict=True)):
+        name = " ".join(filter(None, (row[i] for i in labels)))
+        column = Column(name, None if kind in ("key", "index") else kind, [row[i] for i in given])
+        if number == at or kind == "bvals":
+            column = Column("b", "bvals", [b_value_in(cell) or cell for cell in column.cells])
+        elif number < at and (_numbers_rows(row) or not any(map(is_number, column.cells))):
+            column = replace(column, kind="other")
+        elif column.kind is None:
+            count += 1
+            column = replace(column, heading=name or str(count))
+        columns.append(column)
+    return read_columns(columns, f"The b-values are {'a row' if at else 'the header'}")
+
+
+def _trends(reading: Reading) -> np.ndarray:
+    """Each curve's rank correlation of signal and b-value: near -1 for one that decays."""
+    bvals = reading.acquisition.bvals
+    present = np.isfinite(reading.signals)
+    count = present.sum(axis=1, keepdims=True)
+
+    def ranks(values: np.ndarray) -> np.ndarray:
+        order = np.where(present, values, np.inf).argsort(axis=1, kind="stable").argsort(axis=1)
+        return (order - (count - 1) / 2) * present
+
+    signal, b = ranks(reading.signals), ranks(bvals)
+    return np.sum(signal * b, axis=1) / np.maximum(np.sum(b * b, axis=1), 0.5)

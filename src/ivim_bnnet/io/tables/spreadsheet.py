@@ -9,6 +9,8 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 # Where a formula could begin. In many countries a spreadsheet also starts a cell at a semicolon.
 _FORMULA = re.compile(r"""(?:^|[;\t\r\n])(?=[\s"]{0,64}[=+\-@＝＋－＠])""")
 
@@ -29,6 +31,8 @@ def write_table(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]])
 def _cell(value: Any) -> str:
     if isinstance(value, Integral):
         return str(int(value))
+    if isinstance(value, np.float32) and not np.isnan(value):
+        return str(value)  # the fewest digits that read back exactly
     if isinstance(value, Real):
         return "" if math.isnan(value) else f"{float(value):.7g}"
     return "" if value is None else _FORMULA.sub(r"\g<0>'", str(value))

@@ -22,7 +22,11 @@ class Finding(NamedTuple):
 
 
 def check_scan(
-    scan: Scan, *, used: np.ndarray | None = None, mask: np.ndarray | None = None
+    scan: Scan,
+    *,
+    used: np.ndarray | None = None,
+    mask: np.ndarray | None = None,
+    robust: bool = True,
 ) -> list[Finding]:
     """`check_data` for a scan."""
     bvals, bvecs = scan.acquisition.bvals, scan.acquisition.bvecs

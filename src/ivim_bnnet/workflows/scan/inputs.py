@@ -160,8 +160,9 @@ def _from_dicom(folder: Path, bval: PathLike | None, series: str | None) -> _Dra
 
 def _from_table(path: Path) -> _Draft:
     table = read_curves(path)
-    volumes = np.arange(table.bvals.size)
-    return _Draft(str(path), str(path), table.signals, table.bvals, volumes, curves=table.names)
+    volumes = np.arange(len(table.acquisition))
+    data, bvals = np.array(table.data), table.acquisition.bvals
+    return _Draft(str(path), str(path), data, bvals, volumes, curves=list(table.names or ()))
 
 
 def _keep_volumes(scan: _Draft, excluded: Sequence[int]) -> None:
