@@ -83,3 +83,19 @@ def test_drift_is_linear_in_time():
 def test_refusals(bad):
     with pytest.raises(ivim.InputError, match=next(iter(bad))):
         Faults(**bad)
+
+
+def test_breathing_moves_the_organs_about_the_truths_position_by_its_depth():
+    bvals, shape = [0] * 30 + [800], (32, 32, 30)
+    moving = make_phantom(bvals, shape, np.inf, faults=Faults(breathing=15))
+    still = make_phantom(bvals, shape, np.inf, vessels=True)
+    assert np.array_equal(moving.truth["D"], still.truth["D"])
+    assert (still.labels != make_phantom(bvals, shape).labels).any()
+
+    def top(data):
+        """Of the right kidney, in mm, for each volume at b = 0."""
+        column = data[20:22, 9:11, 5:, :30].mean(axis=(0, 1))
+        return 126 / 30 * np.clip((column - 450) / 1350, 0, 1).sum(axis=0)
+
+    shift = top(moving.data) - top(still.data)
+    assert 11 < np.ptp(shift) < 22 and abs(shift.mean()) < 2.5

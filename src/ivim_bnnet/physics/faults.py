@@ -29,6 +29,7 @@ class Faults:
     correlation: float = _fault(0.0, 0.7, "of the noise between neighbours in a slice")
     noise_map: float = _fault(0.0, 10, "rise of the noise from the edge to the centre, as a share")
     drift: float = _fault(0.0, 0.5, "share of the signal lost from the first volume to the last")
+    breathing: float = _fault(0.0, 50, "mm that the organs move from head to foot with a breath")
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -11,17 +11,19 @@ from numpy.typing import ArrayLike
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.anatomy import FIELD_OF_VIEW, LIVER, REGIONS, abdomen, values_of
+from ivim_bnnet.physics.breathing import Breathing, draw_breaths
 from ivim_bnnet.physics.faults import Faults, Slab, dropout_loss, noise_profile, shared_gain
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.physics.simulation import add_noise, unweighted
 from ivim_bnnet.runtime import cores
 
-__all__ = ["REGIONS", "SHAPE", "SNR", "Phantom", "make_phantom"]
+__all__ = ["FSL_AXES", "REGIONS", "SHAPE", "SNR", "Phantom", "make_phantom"]
 
 SHAPE = (144, 144, 21)
 SNR = 30.0
 MAX_SAMPLES = 1_000_000_000
+FSL_AXES = (-1, 1, 1)  # the phantom lies along RAS, and FSL counts x from the other side
 
 
 class Phantom(NamedTuple):
@@ -50,9 +52,10 @@ def make_phantom(
     *,
     model: str = "biexp",
     faults: Faults | None = None,
-    vessels: bool = False,
+    vessels: bool | None = None,
 ) -> Phantom:
-    """Scan the phantom. `vessels` adds small structures, outside every region.
+    """Scan the phantom. `vessels` adds small structures, outside every region; by default
+    only where it breathes, since they show the motion. The truth has the mean position.
 
     `snr` is the liver's at b = 0, over the noise of one channel at the image's edge.
     """
@@ -69,6 +72,7 @@ def make_phantom(
         raise InputError("Several coils raise the floor of magnitudes. Gaussian noise has none.")
     inputs = definition.inputs(acquisition)
     slab = Slab(tuple(shape), FIELD_OF_VIEW / shape)
+    vessels = faults.breathing > 0 if vessels is None else vessels
     labels, truth = abdomen(slab.axes, definition, vessels)
     body = truth["S0"] > 0
     tissue = {name: values[body] for name, values in truth.items()}
@@ -78,6 +82,10 @@ def make_phantom(
     gains = 1 - faults.drift * np.linspace(0, 1, count, dtype=np.float32)
     # Pulsation shifts the phase in proportion to the gradient's strength, and so to the root of b.
     chances = faults.dropouts * np.sqrt(acquisition.bvals / acquisition.bvals.max())
+    breaths = None
+    if faults.breathing:
+        rng = np.random.default_rng([seed, 0, 3])
+        breaths = draw_breaths(body, slab.spacing, count, Breathing(faults.breathing), rng)
     data = np.empty((*shape, count), np.float32, order="F")
     lost = np.empty_like(data) if faults.dropouts else None
     settings, member = np.unique(inputs, axis=1, return_inverse=True)
@@ -90,7 +98,7 @@ def make_phantom(
             thermal, pulse, patches = (
                 np.random.default_rng([seed, int(volume), *more]) for more in ([], [1], [2])
             )
-            image = clean * gains[volume]
+            image = gains[volume] * (clean if breaths is None else breaths.move(clean, volume))
             if lost is not None:
                 lost[..., volume] = dropout_loss(slab, body, chances[volume], pulse)
                 image *= 1 - lost[..., volume]
