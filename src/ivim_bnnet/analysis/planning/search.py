@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
-from ivim_bnnet.analysis.planning.precision import Tissue, complete_tissue, information, variances
+from ivim_bnnet.analysis.planning.precision import information, variances
+from ivim_bnnet.analysis.planning.tissue import Tissue, complete_tissue
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.physics.model import Model
+from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
+from ivim_bnnet.physics.model import Model, Role
 from ivim_bnnet.physics.models import get_model
-from ivim_bnnet.physics.protocol import LOW_B, MAX_VOLUMES
+from ivim_bnnet.physics.protocol import LOW_B, MAX_VOLUMES, within_jitter
 
 # Values that a scanner's console accepts.
 _CANDIDATES = np.array(
@@ -19,8 +22,9 @@ _CANDIDATES = np.array(
     float,
 )
 # A protocol made for one exact tissue fails on the next patient, so rates vary by these factors.
-_SPREAD_D, _SPREAD_DSTAR = 1.3, 2.0
+_SPREAD = {Role.DIFFUSION: 1.3, Role.PERFUSION: 2.0}
 _RESTARTS = 4
+MOST_CANDIDATES = 256  # the search's time grows with their square
 
 
 def optimise_protocol(
@@ -31,14 +35,23 @@ def optimise_protocol(
     tissue: Tissue | Sequence[Tissue] | None = None,
     noise: str = "rician",
     max_b: float | None = None,
-) -> np.ndarray:
+    among: Acquisition | None = None,
+) -> Any:
     """`volumes` rising b-values, repeats included, up to `max_b` or the model's limit.
 
     They minimise the sum of the tissue parameters' relative standard deviations, in the geometric
-    mean over each given tissue and its neighbours.
+    mean over each given tissue and its neighbours. With `among`, the volumes are chosen from that
+    Acquisition's, and one is returned. Models that read more than b need it, since the scanner
+    decides which echo times and flow weightings go with a b-value.
     """
     definition = get_model(model)
-    needed = len(definition.names)
+    if definition.named(Role.INTERNAL):
+        raise InputError(
+            f"The best protocol for the {model} model depends on how the tissue lies, which is not "
+            "known beforehand. Propose b-values for the biexp model, and spread the volumes of "
+            "each evenly over six or more directions."
+        )
+    needed = len(definition.parameters) + 1
     if not (isinstance(volumes, Integral) and needed <= volumes <= MAX_VOLUMES):
         raise InputError(
             f"A protocol for the {model} model has {needed} to {MAX_VOLUMES} volumes, "
@@ -49,7 +62,7 @@ def optimise_protocol(
         raise InputError(
             f"The highest b-value must be from {LOW_B:g} to {_CANDIDATES[-1]:g}, not {limit!r}."
         )
-    candidates = np.unique(np.minimum(_CANDIDATES, limit))
+    candidates = _candidates(definition, among, limit)
     given = [tissue] if tissue is None or isinstance(tissue, Mapping) else list(tissue) or [None]
     tissues = np.concatenate([_neighbours(definition, each) for each in given])
     each = information(definition, candidates, tissues, snr, noise)
@@ -59,7 +72,30 @@ def optimise_protocol(
     for _ in range(_RESTARTS):
         start = np.bincount(np.resize(rng.permutation(len(each)), volumes), minlength=len(each))
         results.append(_exchange(each, tissues, start))
-    return np.repeat(candidates, min(results, key=lambda result: result[0])[1])
+    counts = min(results, key=lambda result: result[0])[1]
+    chosen = candidates[np.repeat(np.arange(len(each)), counts)]
+    return chosen.bvals.copy() if among is None else chosen
+
+
+def _candidates(model: Model, among: Acquisition | None, limit: float) -> Acquisition:
+    """The distinct single images to choose from, by rising b."""
+    if among is None:
+        if model.columns:
+            words = " and ".join(COLUMNS[name].words for name in model.columns)
+            raise InputError(
+                f"The scanner decides which {words} go with a b-value. For the {model.name} model, "
+                "give the volumes to choose from as among=Acquisition(...)."
+            )
+        return Acquisition(np.unique(np.minimum(_CANDIDATES, limit)))
+    among = Acquisition.of(among)
+    first = np.unique(model.inputs(among), axis=1, return_index=True)[1]
+    first = first[(among.bvals[first] <= limit) | within_jitter(among.bvals[first], limit)]
+    if not len(model.parameters) < first.size <= MOST_CANDIDATES:
+        raise InputError(
+            f"There must be {len(model.parameters) + 1} to {MOST_CANDIDATES} different volumes to "
+            f"choose from, not {first.size}."
+        )
+    return Acquisition(**{name: among.columns[name][first] for name in ("bvals", *model.columns)})
 
 
 def _neighbours(model: Model, tissue: Tissue | None) -> np.ndarray:
@@ -67,10 +103,9 @@ def _neighbours(model: Model, tissue: Tissue | None) -> np.ndarray:
     values = complete_tissue(model, tissue)
     if zero := [name for name, value in values.items() if value == 0]:
         raise InputError(f"To optimise its relative precision, {zero[0]} must be above 0.")
-    spread = {**dict.fromkeys(model.ascending, _SPREAD_DSTAR), "D": _SPREAD_D}
     choices = (
-        (value / spread[name], value * spread[name]) if name in spread else (value,)
-        for name, value in values.items()
+        (value / _SPREAD[p.role], value * _SPREAD[p.role]) if p.role in _SPREAD else (value,)
+        for p, value in zip(model.parameters, values.values(), strict=True)
     )
     return np.array([tuple(values.values()), *filter(model.ordered, product(*choices))])
 
