@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ivim_bnnet.arrays import as_mask
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.estimator import Estimator
 from ivim_bnnet.physics.priors import PriorLike
@@ -22,9 +23,12 @@ class Accuracy(NamedTuple):
     coverage: float  # the share of voxels with low <= truth <= high
 
 
-def score(fit: Fit, truth: Mapping[str, ArrayLike]) -> dict[str, Accuracy]:
-    """Compare the fitted voxels with `truth`: for some parameters, a map or one value each."""
-    fitted = np.isfinite(fit.estimate["S0"])
+def score(
+    fit: Fit, truth: Mapping[str, ArrayLike], mask: ArrayLike | None = None
+) -> dict[str, Accuracy]:
+    """Compare the fitted voxels in `mask` with `truth`: a map or one value for some parameters."""
+    fitted = np.isfinite(next(iter(fit.estimate.values())))
+    fitted &= as_mask(mask, fitted.shape)
     if not fitted.any():
         raise InputError("The fit holds no fitted voxel to score.")
     scores = {}
