@@ -38,7 +38,10 @@ SHOWN = [
 
 
 class Scene(NamedTuple):
-    """One slice with the noise added."""
+    """One slice with the noise added.
+
+    The abstract is about single voxels. With three axes, `data` is fitted as independent curves.
+    """
 
     data: np.ndarray  # (x, y, volumes)
     bvals: np.ndarray
