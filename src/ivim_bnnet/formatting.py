@@ -1,6 +1,8 @@
 """Numbers as a reader wants them."""
 
 import math
+from collections.abc import Iterable
+from itertools import groupby
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -20,3 +22,18 @@ def percent(share: float | None) -> str:
     if 0 < share < 0.001:
         return "under 0.1%"
     return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+
+
+def count(amount: int, noun: str) -> str:
+    """Such as `1 volume` or `1,200 volumes`."""
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """Such as `volume 4`, or `volumes 0–2, 7, 8`."""
+    ordered = sorted(set(map(int, numbers)))
+    parts = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [str(value) for _, value in pairs]
+        parts += [f"{run[0]}–{run[-1]}"] if len(run) > 2 else run
+    return f"{noun}{'' if len(ordered) == 1 else 's'} {', '.join(parts)}"

@@ -50,3 +50,14 @@ def visit(browser):
     page.close()
     assert not problems
     assert all(url.startswith("file:") and url.endswith(".html") for url in requests)
+
+
+@pytest.fixture
+def cut_off():
+    """The texts and images of a page that reach beyond its sides, or beyond a box that clips."""
+    script = """() => [...document.querySelectorAll("main *:not(svg *, option)")].filter((each) => {
+        const box = each.getBoundingClientRect(), clip = each.parentElement.closest(".scroll");
+        const right = clip?.getBoundingClientRect().right ?? document.documentElement.clientWidth;
+        return box.width && (box.left < -1 || box.right > right + 1);
+    }).map((each) => each.textContent.trim().slice(0, 40) || each.tagName)"""
+    return lambda page: page.evaluate(script)

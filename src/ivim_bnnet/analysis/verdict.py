@@ -1,11 +1,13 @@
 """Whether a scan is usable, and what is doubtful about it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from ivim_bnnet.analysis.caveats import held_by_prior, perfusion_label
+from ivim_bnnet.analysis.narrative import volume_numbers, what_was_done
 from ivim_bnnet.formatting import number, percent
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
@@ -15,10 +17,14 @@ VERDICTS = {"usable": "Usable", "doubtful": "Usable with care", "unusable": "Not
 # What counts is SNR × √volumes. At 50 the bound on typical tissue's f is about a third of f.
 _WEAK, _TOO_WEAK = 50, 12
 _POOR_FIT, _TOO_POOR_FIT = 0.1, 0.5
+_MUCH_LEFT_OUT = 0.2
+# Clipping takes the lowest b-values of the brightest tissue, on which its f rests.
+_MUCH_CLIPPED = 0.01
+_LARGE_MOTION = 10.0  # mm: more than a slice, so tissue has changed slices and left the image
 
 
 def summarise(fit: Fit, warnings: Sequence[str] = ()) -> dict[str, Any]:
-    """The verdict, its reasons and the scan's main figures, as plain values for JSON.
+    """The verdict, its reasons, what was `done` and the scan's main figures, as values for JSON.
 
     Shares and medians are over the voxels with signal; None stands for no value.
     """
@@ -29,7 +35,7 @@ def summarise(fit: Fit, warnings: Sequence[str] = ()) -> dict[str, Any]:
         return np.count_nonzero(status & int(flag)) / max(status.size, 1)
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        snr = _median((fit.estimate["S0"] / fit.sigma)[signal])
+        snr = _median(_unweighted(fit, signal) / fit.sigma[signal])
     figures = {
         "voxels": status.size,
         "no_signal": int(np.count_nonzero(fit.status & int(Status.NO_SIGNAL))),
@@ -37,17 +43,27 @@ def summarise(fit: Fit, warnings: Sequence[str] = ()) -> dict[str, Any]:
         "poor_fit": share(Status.POOR_FIT),
         "at_bound": share(Status.AT_BOUND),
         "dstar_undetermined": share(Status.DSTAR_UNDETERMINED),
-        "medians": {name: _median(fit.estimate[name][signal]) for name in fit.model.names},
+        "medians": {q.name: _median(fit.estimate[q.name][signal]) for q in fit.model.shown},
     }
     faults, doubts = _findings(fit, figures)
-    doubts = list(dict.fromkeys([*faults, *fit.warnings, *warnings, *doubts]))
+    doubts = list(dict.fromkeys([*faults, *fit.warnings, *warnings, *_of_stages(fit), *doubts]))
     verdict = "unusable" if faults else "doubtful" if doubts else "usable"
     if (vague := share(Status.DSTAR_UNDETERMINED)) > 0.5:  # usual, so no part of the verdict
         doubts.append(
-            f"The data do not determine D* in {percent(vague)} of the voxels. "
-            "There, rely on regions."
+            f"The data do not determine {perfusion_label(fit.model)} in {percent(vague)} of the "
+            "voxels. There, rely on regions."
         )
-    return {"verdict": verdict, "doubts": doubts, **figures}
+    return {"verdict": verdict, "doubts": doubts, "done": what_was_done(fit), **figures}
+
+
+def _unweighted(fit: Fit, at: np.ndarray) -> np.ndarray:
+    """The signal at b = 0 and the shortest echo time. S0 may be that of an echo time of 0."""
+    if not fit.model.columns:
+        return fit.estimate["S0"][at]
+    inputs = fit.model.inputs(fit.acquisition[fit.used])
+    first = inputs[:, np.lexsort(inputs[::-1])[:1]]
+    first[0] = 0
+    return fit.model.signal_at(first, {name: x[at] for name, x in fit.estimate.items()})[:, 0]
 
 
 def _median(values: np.ndarray) -> float | None:
@@ -75,17 +91,49 @@ def _findings(fit: Fit, figures: dict[str, Any]) -> tuple[list[str], list[str]]:
             "residuals for motion, a corrupt volume or wrong b-values."
         )
     if figures["at_bound"] > 0.25:
-        doubts.append(
-            f"In {percent(figures['at_bound'])} of the voxels a parameter is at a bound of the "
-            "prior, which then sets its value."
-        )
+        held = held_by_prior(fit, fit.has_signal)
+        if (share := np.any(list(held.values()), axis=0).mean()) > 0.25:
+            worst = max(fit.model.parameters, key=lambda p: held[p.name].sum())
+            doubts.append(
+                f"In {percent(share)} of the voxels a parameter, most often {worst.label}, is at a "
+                "bound of the prior, which then sets its value."
+            )
     masked = (fit.status & int(Status.OUTSIDE_MASK)).any()
     silent = figures["no_signal"] / (figures["no_signal"] + figures["voxels"])
     if masked and silent > 0.25:
         doubts.append(f"Inside the mask, {percent(silent)} of the voxels have no signal.")
-    if fit.settings.method == "bnnet-paper":
-        doubts.append(
-            "The spread of bnnet-paper is not a calibrated interval: it shows dropout, not the "
-            "scan's noise. Use the default method for error bars on voxels."
-        )
+    if caveat := fit.settings.definition.caveat:
+        doubts.append(f"{caveat} Use the default method for error bars on voxels.")
     return faults, doubts
+
+
+def _of_stages(fit: Fit) -> Iterator[str]:
+    """What the whole-scan stages found and could not wholly mend."""
+    found = fit.corrections
+    if found.noise and found.noise.denoised:
+        yield (
+            "The scan seems to have been denoised, so its noise cannot be measured: the intervals "
+            "are too narrow, and not calibrated. Fit the original scan instead."
+        )
+    lost = found.dropouts.share if found.dropouts else 0
+    if missing := found.missing:
+        lost += missing.absent + missing.clipped + missing.thresholded
+        if missing.clipped > _MUCH_CLIPPED:
+            yield (
+                f"Clipping took {percent(missing.clipped)} of the samples in tissue, so perfusion "
+                "is less certain in the brightest voxels. Export the scan with a wider range."
+            )
+    if lost > _MUCH_LEFT_OUT:
+        yield (
+            f"In all, {percent(lost)} of the samples in tissue were left out. Look at the map of "
+            "the samples that were kept."
+        )
+    if (
+        found.motion
+        and (moved := np.array(found.motion.displacement_mm)).max(initial=0) > _LARGE_MOTION
+    ):
+        yield (
+            f"The motion is large: up to {moved.max():.0f} mm, in volume "
+            f"{volume_numbers(fit)[moved.argmax()]}. Small structures and the outer slices may "
+            "still show it."
+        )

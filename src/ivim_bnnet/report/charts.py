@@ -1,6 +1,8 @@
 """Small charts as the geometry of inline SVG. The templates add, and escape, all text."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +42,14 @@ class Chart:
 
     def dots(self, style: str, x: ArrayLike, y: ArrayLike, tip: str = "", link: str = "") -> None:
         """Points, drawn as the round ends of lines without length."""
-        path = "".join(f"M{point}h0" for point in self._points(x, y))
+        path = "".join(_dot(style, point) for point in self._points(x, y))
         self.marks.append(Mark(style, path, tip, link))
+
+    def each(self, style: str, x: ArrayLike, y: ArrayLike, tips: Iterable[str]) -> None:
+        """Points with a tooltip each."""
+        known = np.isfinite(x) & np.isfinite(y)
+        for point, tip in zip(self._points(x, y), compress(tips, known), strict=True):
+            self.marks.append(Mark(style, _dot(style, point), tip))
 
     def line(self, style: str, x: ArrayLike, y: ArrayLike) -> None:
         """A line through the points, or the outline of an area."""
@@ -58,6 +66,11 @@ class Chart:
     def _points(self, x: ArrayLike, y: ArrayLike) -> list[str]:
         pixels = np.column_stack([self.x(x), self.y(y)])
         return [f"{a:.1f} {b:.1f}" for a, b in pixels[np.isfinite(pixels).all(axis=1)].tolist()]
+
+
+def _dot(style: str, point: str) -> str:
+    """What is left `out` is a cross, so that it differs by more than its colour."""
+    return f"M{point}m-3-3l6 6m0-6l-6 6" if "out" in style.split() else f"M{point}h0"
 
 
 def ticks_around(*values: ArrayLike, most: int = 5) -> np.ndarray:

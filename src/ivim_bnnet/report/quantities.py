@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.formatting import number
+from ivim_bnnet.physics import model as physics
 from ivim_bnnet.physics.models import MODELS
 
 
@@ -16,11 +17,17 @@ class Quantity(NamedTuple):
     label: str
     unit: str
     factor: float
+    role: physics.Role = physics.Role.OTHER
 
     @property
     def heading(self) -> str:
         """The label with its unit."""
         return f"{self.label} ({self.unit})" if self.unit else self.label
+
+    @property
+    def suffix(self) -> str:
+        """The unit as it follows a number, where it needs saying."""
+        return "" if self.unit in ("fraction", "signal units") else self.unit
 
     def show(self, value: float | None) -> str:
         """A value in `unit`."""
@@ -28,29 +35,37 @@ class Quantity(NamedTuple):
 
     def show_interval(self, value: float, low: float, high: float) -> str:
         """Such as `1.21 (1.15 to 1.28)`, with digits enough to tell the three apart."""
+        shown, interval = self.show_parts(value, low, high)
+        return f"{shown} ({interval})" if interval else shown
+
+    def show_parts(self, value: float, low: float, high: float) -> tuple[str, str]:
+        """The value and the interval of `show_interval`. The second may be empty."""
         value, low, high = (float(x) * self.factor for x in (value, low, high))
-        if not 0 < high - low < math.inf:
-            return number(value)
+        if not (0 < high - low < math.inf and math.isfinite(value)):
+            return number(value), ""
         digits = (
             math.floor(math.log10(abs(value) or high - low))
             - math.floor(math.log10(high - low) + 0.3)
             + 2
         )
         shown = [number(x, min(max(digits, 3), 6)) for x in (value, low, high)]
-        return "{} ({} to {})".format(*shown)
+        return shown[0], f"{shown[1]} to {shown[2]}"
 
 
-_KNOWN = {p.name: p for model in MODELS.values() for p in model.parameters}
+def quantities(model: physics.Model) -> list[Quantity]:
+    """What is shown of a model, with S0 last."""
+    return [_for_reader(q) for q in model.shown]
 
 
 def quantity(name: str) -> Quantity:
-    """The parameter of that name, or S0."""
-    if name not in _KNOWN:
-        return Quantity(name, name, "signal units", 1)
-    p = _KNOWN[name]
-    if p.unit == "mm²/s":
-        return Quantity(name, p.label, "10⁻³ mm²/s", 1e3)
-    return Quantity(name, p.label, p.unit, 1)
+    """The quantity of that name in the first model that has one."""
+    known = (q for model in MODELS.values() for q in model.quantities if q.name == name)
+    return _for_reader(next(known, physics.Quantity(name, name, "")))
+
+
+def _for_reader(q: physics.Quantity) -> Quantity:
+    units = {"mm²/s": ("10⁻³ mm²/s", 1e3), "signal": ("signal units", 1)}
+    return Quantity(q.name, q.label, *units.get(q.unit, (q.unit, 1)), q.role)
 
 
 def round_ticks(low: float, high: float, most: int = 5) -> np.ndarray:

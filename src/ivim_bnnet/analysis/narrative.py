@@ -1,0 +1,134 @@
+"""What the whole-scan stages found and did, in sentences."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.corrections import Dropouts, MeasuredNoise, Missing, Motion, Neighbours
+from ivim_bnnet.formatting import count, number, numbered, percent
+from ivim_bnnet.result import Fit
+
+# Noise alone has a few samples in a thousand left out of some slice. Fewer name no volume.
+PATCH = 0.005
+_LITTLE_GAIN = 0.9  # a std that falls by less than a tenth
+
+
+class Loss(NamedTuple):
+    """The dropouts of one volume."""
+
+    volume: int  # among the fitted ones
+    slices: list[int]  # the worst first
+    share: float  # of the tissue in the worst
+    deepest: float
+
+
+def volume_numbers(fit: Fit) -> np.ndarray:
+    """The number that each fitted volume has in the input."""
+    return np.flatnonzero(fit.used) if fit.scan is None else fit.scan.volumes
+
+
+def losses(dropouts: Dropouts) -> list[Loss]:
+    """The volumes in which a patch lost signal, the worst first."""
+    shares = np.array(dropouts.by_slice, float)
+    found = []
+    for volume in np.argsort(-shares.sum(axis=1) * dropouts.deepest, kind="stable").tolist():
+        row = shares[volume]
+        if slices := [z for z in np.argsort(-row, kind="stable").tolist() if row[z] >= PATCH]:
+            found.append(Loss(volume, slices, float(row.max()), dropouts.deepest[volume]))
+    return found
+
+
+def what_was_done(fit: Fit) -> list[str]:
+    """A sentence or two for each stage that ran."""
+    found, numbers = fit.corrections, volume_numbers(fit)
+    return [
+        *(_missing(found.missing) if found.missing else ()),
+        *(_dropouts(found.dropouts, numbers) if found.dropouts else ()),
+        *(_motion(found.motion, numbers) if found.motion else ()),
+        *(_noise(found.noise, fit) if found.noise else ()),
+        *(_neighbours(found.neighbours, fit) if found.neighbours else ()),
+    ]
+
+
+def _missing(missing: Missing) -> Iterator[str]:
+    level = "" if missing.clip_level is None else f" at {missing.clip_level:g}"
+    for share, why in (
+        (missing.absent, "missing (not a number, masked or zero-filled)"),
+        (missing.clipped, f"clipped{level}"),
+        (missing.thresholded, "set to zero by a threshold"),
+    ):
+        if share:
+            yield f"Of the samples in tissue, {percent(share)} were {why}, and were left out."
+
+
+def _dropouts(dropouts: Dropouts, numbers: np.ndarray) -> Iterator[str]:
+    found, share = losses(dropouts), percent(dropouts.share)
+    if not found:
+        stray = f" Of the samples in tissue, {share} lay too low and were left out."
+        yield "No signal dropouts were found." + (stray if dropouts.share else "")
+        return
+    several = len(dropouts.by_slice[0]) > 1
+    worst = "; ".join(
+        f"volume {numbers[loss.volume]}"
+        + (f", {numbered('slice', loss.slices)}" if several else "")
+        + f" (up to {percent(loss.deepest)} of the signal lost)"
+        for loss in found[:3]
+    )
+    yield (
+        f"Signal dropouts in {count(len(found), 'volume')} were left out: {share} of the samples "
+        f"in tissue. {'The worst are' if len(found) > 3 else 'They are'} in {worst}."
+    )
+
+
+def _motion(motion: Motion, numbers: np.ndarray) -> Iterator[str]:
+    if not motion.corrected:
+        yield "No motion was found, so the volumes were not moved."
+        return
+    moved = np.array(motion.displacement_mm)
+    place = (
+        "mean position" if motion.reference is None else f"position of volume {motion.reference}"
+    )
+    yield (
+        f"Motion was corrected to the {place}: the median volume was {np.median(moved):.1f} mm "
+        f"from it, and volume {numbers[moved.argmax()]} the furthest, at {moved.max():.1f} mm."
+    )
+
+
+def _noise(noise: MeasuredNoise, fit: Fit) -> Iterator[str]:
+    if noise.drift:
+        change = f"{'rose' if noise.drift > 0 else 'fell'} by {percent(abs(noise.drift))}"
+        yield f"The signal {change} from the first volume to the last; this drift was removed."
+    if noise.denoised:  # what is left of the noise says nothing of its level or floor
+        return
+    spread = max(noise.levels) / min(noise.levels)
+    differs = f", and differs by a factor of {spread:.1f} between volumes" if spread > 1.2 else ""
+    yield f"Thermal noise was measured from the scan: σ is about {number(noise.sigma, 2)}{differs}."
+    modelled = fit.settings.definition.posterior and fit.noise == "rician"
+    floor = f"{noise.floor:.1f} σ"
+    use = "The fit allows for it" if modelled else "This fit does not allow for it"
+    if noise.floor_from == "air":
+        coils = count(max(round(noise.coils), 1), "coil")
+        yield f"The noise floor was measured in air: {floor}, with the shape of {coils}. {use}."
+    elif noise.floor_from == "tissue":
+        doubt = ", and the intervals for its uncertainty" if modelled else ""
+        yield (
+            f"With no air to use, the noise floor ({floor}) was estimated in tissue. {use}{doubt}."
+        )
+    else:
+        yield "The data have no noise floor."
+    if noise.shared >= 0.005:
+        held = "; the intervals include them" if fit.calibrated else ""
+        yield f"Neighbouring voxels share errors of {percent(noise.shared)} of the signal{held}."
+
+
+def _neighbours(neighbours: Neighbours, fit: Fit) -> Iterator[str]:
+    gain = neighbours.gain
+    gains = {q.label: gain[q.name] for q in fit.model.shown[:-1] if q.name in gain}
+    clear = [f"{label} by {percent(1 - x)}" for label, x in gains.items() if x < _LITTLE_GAIN]
+    little = [label for label, x in gains.items() if x >= _LITTLE_GAIN]
+    yield (
+        "Neighbouring voxels were used."
+        + (f" They lowered the median std of {', '.join(clear)}." if clear else "")
+        + (f" They gain little for {', '.join(little)}." if little else "")
+    )
