@@ -6,13 +6,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ivim_bnnet.methods.blocks import Attempt, escalate, tiled
+from ivim_bnnet.methods.attempts import Attempt, escalate
+from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.numerics import mixture
-from ivim_bnnet.numerics.curves import condense
-from ivim_bnnet.numerics.design import Design, make_design
+from ivim_bnnet.numerics.curves import Curves
+from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.points import student_points
 from ivim_bnnet.numerics.weighting import mirrored, summarise
 
@@ -48,25 +49,27 @@ def efforts(size: int, rough: bool = False) -> list[Effort]:
 
 
 def prepare(problem: Problem) -> Solver:
-    design = make_design(problem.bvals, problem.model, problem.prior, problem.noise == "rician")
-    attempts = [attempt(problem, design, effort) for effort in efforts(design.size)]
-    return Solver(partial(escalate, attempts), INTERVAL, calibrated=True)
+    condense = make_condenser(
+        problem.acquisition, problem.model, problem.prior, problem.noise == "rician"
+    )
+    attempts = [attempt(problem, effort) for effort in efforts(len(problem.prior))]
+    return Solver(partial(escalate, condense, attempts), INTERVAL, calibrated=True)
 
 
-def attempt(problem: Problem, design: Design, effort: Effort) -> Attempt:
+def attempt(problem: Problem, effort: Effort) -> Attempt:
     """The sampler at one level of effort."""
-    arguments = cache(partial(_arguments, design, problem.settings, effort))  # if ever needed
-    return Attempt(lambda signals: _sample(design, *arguments(), signals), effort.enough)
+    arguments = cache(partial(_arguments, len(problem.prior), problem.settings, effort))
+    return Attempt(lambda design, curves: _sample(design, *arguments(), curves), effort.enough)
 
 
-def _arguments(design: Design, settings: Settings, effort: Effort) -> tuple[Array, ...]:
+def _arguments(size: int, settings: Settings, effort: Effort) -> tuple[Array, ...]:
     rng = np.random.default_rng([settings.seed, effort.rounds])
-    dof = mixture.degrees_of_freedom(design.size)
+    dof = mixture.degrees_of_freedom(size)
 
     def points(count: int, final: bool) -> np.ndarray:
         """Dealt out in turn, so that each component's share and their union are both even."""
         whole = student_points(
-            count * effort.components, design.size, dof, design.volumes - 1, rng, final
+            count * effort.components, size, dof, rng, final
         )
         return whole.reshape(-1, count, effort.components).swapaxes(1, 2)
 
@@ -76,7 +79,7 @@ def _arguments(design: Design, settings: Settings, effort: Effort) -> tuple[Arra
     return jax.device_put((adapting, final, *scalars))
 
 
-@tiled
+@tiled(64)
 def _sample(
     design: Design,
     adapting: Array,
@@ -84,9 +87,8 @@ def _sample(
     steps: Array,
     rounds: Array,
     level: Array,
-    signals: Array,
+    curves: Curves,
 ) -> tuple[Voxels, Array]:
-    curves = condense(design, signals)
     proposal = jax.lax.fori_loop(
         0,
         rounds,
@@ -94,5 +96,5 @@ def _sample(
         mixture.from_optima(design, curves, final.shape[1], steps),
     )
     draws, _, _ = mixture.draw(design, curves, proposal, mirrored(final[:-1], curves))
-    summary = summarise(design, draws, final[-1].ravel(), level)
+    summary = summarise(design, curves, draws, final[-1].ravel(), level)
     return to_voxels(design, curves, summary, posterior=True), draws.effective

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.numerics.curves import Samples
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior
@@ -29,7 +30,7 @@ class Problem:
 
 
 class Voxels(NamedTuple):
-    """Results with voxels on the last axis. P counts the model's parameters and S0."""
+    """Results with voxels on the last axis. P counts the model's quantities."""
 
     estimate: Any  # (P, voxels)
     std: Any  # (P, voxels); NaN where the method has none, as in the next three
@@ -44,11 +45,11 @@ class Voxels(NamedTuple):
 class Solver:
     """A method made ready for one problem.
 
-    `solve` takes float32 signals (voxels, volumes), finite and not all zero, of any count. It may
+    `solve` takes Samples of any number of voxels. It may
     run in several threads at once, and a voxel's result must not depend on the other voxels.
     """
 
-    solve: Callable[[np.ndarray], Voxels]
+    solve: Callable[[Samples], Voxels]
     interval: str  # one sentence on what `low` and `high` mean
     calibrated: bool = False
     details: Mapping[str, Any] = field(

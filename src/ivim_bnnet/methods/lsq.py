@@ -7,15 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import stdtrit
 
-from ivim_bnnet.methods.blocks import Attempt, escalate, tiled
+from ivim_bnnet.methods.attempts import Attempt, escalate
+from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
 from ivim_bnnet.numerics import likelihood
-from ivim_bnnet.numerics.curves import Curves, condense
-from ivim_bnnet.numerics.design import Design, make_design
+from ivim_bnnet.numerics.curves import Curves
+from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.least_squares import best_fit, scaled_fit
 from ivim_bnnet.numerics.small_matrices import Vector, dot, inverse, symmetric, triangle
 from ivim_bnnet.numerics.weighting import Summary
+from ivim_bnnet.numerics.levenberg import slopes
 
 Array = jax.Array
 
@@ -23,52 +25,57 @@ SETTLED = 3e4  # done when another step would lower the residual by less than on
 
 
 def prepare(problem: Problem) -> Solver:
-    design = make_design(problem.bvals, problem.model, problem.prior)
-    factor = np.float32(stdtrit(_spare(design), (1 + problem.settings.level) / 2))
-    size = design.size
+    condense = make_condenser(problem.acquisition, problem.model, problem.prior)
+    size = len(problem.prior)
+    # By the number of spare samples, beyond which a Student-t is as good as normal.
+    factors = np.float32(stdtrit(np.arange(256).clip(1), (1 + problem.settings.level) / 2))
     attempts = [
-        Attempt(partial(_fit, design, factor, np.array(steps, np.int32)), SETTLED)
+        Attempt(partial(_fit, factors, np.array(steps, np.int32)), SETTLED)
         for steps in ((size + 1, size**2 + 1), (30, 100))
     ]
     return Solver(
-        partial(escalate, attempts),
+        partial(escalate, condense, attempts),
         interval="The estimate ± a Student-t multiple of the linearised std, cut at the bounds. "
         "It is approximate: too narrow or too wide where a parameter is poorly determined.",
     )
 
 
-@tiled
-def _fit(design: Design, factor: Array, steps: Array, signals: Array) -> tuple[Voxels, Array]:
-    curves = condense(design, signals)
+@tiled(128)
+def _fit(factors: Array, steps: Array, design: Design, curves: Curves) -> tuple[Voxels, Array]:
     tissue, settled = best_fit(design, curves, steps[0], steps[1])
-    summary = _linearise(design, curves.for_starts(), tissue, factor)
+    summary = _linearise(design, curves.for_starts(), tissue, factors)
     return to_voxels(design, curves, summary, posterior=False), settled
 
 
-def _spare(design: Design) -> int:
-    return max(1, design.volumes - design.size - 1)
-
-
-def _linearise(design: Design, curves: Curves, tissue: Vector, factor: Array) -> Summary:
+def _linearise(design: Design, curves: Curves, tissue: Vector, factors: Array) -> Summary:
     local, fit, drift = scaled_fit(curves, partial(likelihood.expected, design, curves), tissue)
-    variance = fit.rss / _spare(design)
     spans, size = list(design.prior.values()), design.size
+    spare = jnp.maximum(curves.freedom - size, 1)
+    variance = fit.rss / spare
     # Where f = 0 nothing depends on D*. Its std is then a hundred ranges rather than infinite.
     least = [(100 * (span.high - span.low)) ** -2 for span in spans]
     covariance = inverse(
         triangle(size, lambda i, j: local.curvature[i][j] / variance + (i == j) * least[i])
     )
-    with_s0 = [dot(row, drift) for row in symmetric(covariance)]
-    covariance.append([*with_s0, jnp.abs(dot(with_s0, drift)) + variance / fit.power])
-    estimate = jnp.concatenate([*tissue, fit.s0])
+    # The other quantities follow the parameters by their slopes.
+    values, gradients, fitted = [*tissue], [], symmetric(covariance)
+    if design.model.derived:
+        derived, columns = slopes(lambda x: jnp.stack(design.model.derive(jnp, *x)), tissue)
+        values, gradients = [*values, *derived], list(zip(*columns, strict=True))
+    gradients.append(tuple(drift))
+    for i, gradient in enumerate(gradients):
+        across = [dot(row, gradient) for row in fitted]
+        own = jnp.abs(dot(across, gradient))
+        covariance.append([*across, *(dot(across, other) for other in gradients[:i]), own])
+    covariance[-1][-1] += variance / fit.power
+    estimate = jnp.concatenate([*values, fit.s0])
+    factor = factors.at[spare.astype(int)].get(mode="clip")
     reach = factor * jnp.sqrt(jnp.concatenate([row[-1] for row in covariance]))
-    bounds = np.array([*((s.low, s.high) for s in spans), (-np.inf, np.inf)], np.float32)
-    low, high = bounds.T[..., None]
     return Summary(
-        jnp.clip(estimate, low, high),
+        estimate,
         jax.tree.map(lambda x: x[0], covariance),
-        jnp.clip(estimate - reach, low, high),
-        jnp.clip(estimate + reach, low, high),
+        estimate - reach,
+        estimate + reach,
         variance[0],
         fit.rss[0],
     )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ivim_bnnet.methods.contract import Voxels
+from ivim_bnnet.methods.flags import parameter_flags
 from ivim_bnnet.numerics import likelihood
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
@@ -19,8 +20,6 @@ Array = jax.Array
 
 # Pure magnitude noise has a mean of 1.9 times its scatter.
 SIGNAL_LIMIT = 3.0
-# A posterior that piles up at a bound has its mean 1 to 1.3 std away; a flat one 1.7.
-BOUND_LIMIT = 1.2
 
 
 def to_voxels(design: Design, curves: Curves, summary: Summary, posterior: bool) -> Voxels:
@@ -28,14 +27,18 @@ def to_voxels(design: Design, curves: Curves, summary: Summary, posterior: bool)
     covariance = summary.covariance
     std = jnp.stack([jnp.sqrt(row[-1] + 1e-24) for row in covariance])
     pairs = [covariance[j][i] / (std[i] * std[j]) for i, j in combinations(range(len(std)), 2)]
-    estimate = _strictly_ordered(design, summary.estimate)
+    # What is derived, like a diffusivity, is never negative. S0 is, in noise about zero.
+    ranges = [(span.low, span.high) for span in design.prior.values()]
+    ranges += [(0, np.inf)] * len(design.model.derived) + [(-np.inf, np.inf)]
+    low, high = np.array(ranges, np.float32).T[..., None]
+    estimate = _strictly_ordered(design, jnp.clip(summary.estimate, low, high))
     status = status_bits(design, curves, estimate, std, summary.rss, posterior)
     units = jnp.ones_like(std).at[-1].set(curves.scale)
     return Voxels(
         estimate * units,
         std * units,
-        jnp.minimum(summary.low, estimate) * units,
-        summary.high * units,
+        jnp.clip(summary.low, low, estimate) * units,
+        jnp.clip(summary.high, estimate, high) * units,
         jnp.clip(jnp.stack(pairs), -1, 1),
         jnp.sqrt(summary.variance) * curves.scale,
         status,
@@ -61,29 +64,8 @@ def status_bits(
     design: Design, curves: Curves, estimate: Array, std: Array, rss: Array, posterior: bool
 ) -> Array:
     """The bits of Status for estimates, (P, voxels), whose curve leaves the residual `rss`."""
-    found = [
-        (Status.NO_SIGNAL, curves.first < SIGNAL_LIMIT * curves.scatter),
-        (Status.POOR_FIT, rss * curves.mean_variance > design.misfit_limit * curves.free_residual),
-    ]
-    for (name, span), value, spread in zip(design.prior.items(), estimate, std, strict=False):
-        margin = BOUND_LIMIT * spread if posterior else jnp.zeros_like(value)
-        found.append((Status.AT_BOUND, _near_bound(span, value, margin)))
-        if name.startswith("Dstar"):
-            found.append((Status.DSTAR_UNDETERMINED, spread > _vague(span) * value))
-    status = jnp.zeros(rss.shape, jnp.uint8)
-    for bit, where in found:
-        status |= where * np.uint8(bit)
-    return status
-
-
-def _near_bound(span: Range, value: Array, margin: Array) -> Array:
-    low, high = span.low, span.high
-    if span.log:
-        low, high, value, margin = math.log(low), math.log(high), jnp.log(value), margin / value
-    return jnp.minimum(value - low, high - value) <= margin + 1e-5 * (high - low)
-
-
-def _vague(span: Range) -> float:
-    """The std / mean above which a rate is undetermined: a half, or most of the prior's own."""
-    values = span.value(np, np.random.default_rng(0).beta(*span.beta, 1000))
-    return min(0.5, 0.75 * float(values.std() / values.mean()))
+    return (
+        parameter_flags(jnp, design.model, design.prior, estimate, std, posterior)
+        | (curves.first < SIGNAL_LIMIT * curves.scatter) * np.uint8(Status.NO_SIGNAL)
+        | (rss > curves.misfit) * np.uint8(Status.POOR_FIT)
+    )

@@ -11,20 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.methods.blocks import in_blocks
+from ivim_bnnet.numerics.backend import dense_kernel, in_blocks, kernel, on_cpu
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import diagnose
 from ivim_bnnet.networks.file import Network, alignment, check_bvals, load_network
 from ivim_bnnet.networks.published import network as published
 from ivim_bnnet.networks.published.network import Folded
 from ivim_bnnet.networks.published.recipe import Recipe
-from ivim_bnnet.networks.published.training import cached_published, dense_kernel
-from ivim_bnnet.numerics.curves import condense
-from ivim_bnnet.numerics.design import Design, make_design
+from ivim_bnnet.networks.published.training import cached_published
+from ivim_bnnet.numerics.curves import Curves, Samples
+from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.protocol import nominal
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.runtime import kernel
 
 Array = jax.Array
 BLOCK = 512  # voxels in one call; a single pass has room for more
@@ -34,7 +33,7 @@ LARGEST_LEVEL = 1e37  # S0 and its interval, some times this, must still fit flo
 def prepare(problem: Problem) -> Solver:
     settings = problem.settings
     network = _network(problem)
-    dropout = settings.method == "bnnet-paper"
+    dropout = "passes" in settings.definition.reads
     folded = published.fold(network, dropout=dropout)
     matrix = alignment(problem.bvals, network.bvals).astype(np.float32)
     folded.weights[0] = folded.weights[0] @ matrix.T  # it now takes the data's own volumes
@@ -43,16 +42,23 @@ def prepare(problem: Problem) -> Solver:
     if dropout:
         bank = published.mask_bank(network, settings.passes, settings.seed)
     all_passes = _evaluator(folded, bank)
-    design = make_design(problem.bvals, problem.model, _bounds(network))
+    condense = make_condenser(problem.acquisition, problem.model, _bounds(network))
     reach = np.float32(NormalDist().inv_cdf((1 + settings.level) / 2))
-    summarise = partial(_summarise, design, *jax.device_put([folded.ranges, reach]))
+    summarise = partial(_summarise, condense.design, *jax.device_put([folded.ranges, reach]))
 
-    def run(block: np.ndarray) -> Voxels:
-        inputs, level = _normalise(block, shares)
-        return summarise(block, level, all_passes(inputs))
+    def run(block: tuple[np.ndarray, Curves], _: int) -> Voxels:
+        inputs, level = _normalise(block[0], shares)
+        return summarise(block[1], level, all_passes(inputs))
+
+    def solve(samples: Samples) -> Voxels:
+        signals, (_, curves) = samples.signals.T, condense(samples)
+        if samples.weights is not None:  # the network takes every volume
+            likely = condense.nodes.expand @ curves.means[: len(condense.nodes.roots)] * curves.scale
+            signals = np.where(samples.weights.T > 0, signals, likely)
+        return in_blocks(run, (signals, curves), BLOCK if dropout else 4 * BLOCK)
 
     return Solver(
-        partial(in_blocks, run, size=BLOCK if dropout else 4 * BLOCK),
+        solve,
         interval="The mean ± a normal multiple of the std over the dropout passes. This spread "
         "is not a calibrated interval: it holds the truth less often than its level says."
         if dropout
@@ -68,10 +74,10 @@ def _network(problem: Problem) -> Network:
         recipe = Recipe.for_method(
             settings.method, prior=problem.prior, noise=noise, seed=settings.seed
         )
-        return cached_published(np.sort(nominal(problem.bvals)), recipe, progress=problem.progress)
+        return cached_published(np.sort(problem.acquisition.shells.nominal), recipe, progress=problem.progress)
     network = load_network(settings.network, "published")
     check_bvals(network, problem.bvals)
-    if settings.method == "bnnet-paper" and not network.settings["dropout"]:
+    if "passes" in settings.definition.reads and not network.settings["dropout"]:
         raise InputError(
             f"The network {settings.network} was trained without dropout, so its passes cannot "
             "differ. Use --method ivim-net."
@@ -99,7 +105,7 @@ def _bounds(network: Network) -> Prior:
 
 def _evaluator(folded: Folded, bank: np.ndarray) -> Callable[[Array], Any]:
     """From normalised inputs to the last layer's values, (passes, 4, voxels)."""
-    if jax.default_backend() == "cpu" and len(folded.weights) == 3 and bank.size:
+    if on_cpu() and len(folded.weights) == 3 and bank.size:
         from ivim_bnnet.networks.published.kernel import all_passes, pack
 
         packed = pack(folded, bank)
@@ -110,7 +116,7 @@ def _evaluator(folded: Folded, bank: np.ndarray) -> Callable[[Array], Any]:
 @kernel
 def _normalise(block: Array, shares: Array) -> tuple[Array, Array]:
     with jax.default_matmul_precision("highest"):
-        return published.divide_by_mean(jnp, block, shares)
+        return published.divide_by_mean(jnp, block.T, shares)
 
 
 @dense_kernel
@@ -121,7 +127,7 @@ def _plain_passes(folded: Folded, bank: Array, inputs: Array) -> Array:
 
 @kernel
 def _summarise(
-    design: Design, ranges: Array, reach: Array, block: Array, level: Array, logits: Array
+    design: Design, ranges: Array, reach: Array, curves: Curves, level: Array, logits: Array
 ) -> Voxels:
     passes = published.parameters(jnp, published.onto_ranges(jnp, logits.swapaxes(0, 1), ranges))
     mean = passes.mean(axis=1)
@@ -129,7 +135,7 @@ def _summarise(
     # The output ranges overlap, and in noise or fluid D* can come out at or below D.
     floor = mean[0] + 1e-6
     estimate = mean.at[2].max(floor)
-    sigma, status = diagnose(design, condense(design, block.T), estimate, std)
+    sigma, status = diagnose(design, curves, estimate, std)
     status |= (mean[2] < floor) * np.uint8(Status.AT_BOUND)
     units = jnp.ones_like(std).at[3].set(jnp.minimum(level, LARGEST_LEVEL))
     estimate, std = estimate * units, std * units

@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ivim_bnnet.methods.blocks import tiled
+from dataclasses import replace
+from ivim_bnnet.physics.acquisition import shells_of
+from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import diagnose
 from ivim_bnnet.methods.requirements import segment_start
 from ivim_bnnet.numerics import likelihood
-from ivim_bnnet.numerics.curves import Curves, condense, product
-from ivim_bnnet.numerics.design import Design, make_design
+from ivim_bnnet.numerics.curves import Curves
+from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.least_squares import best_fit, spread_starts
 from ivim_bnnet.numerics.levenberg import Quadratic, gauss_newton, race, slopes
 from ivim_bnnet.numerics.small_matrices import Vector, total
@@ -25,52 +27,44 @@ Array = jax.Array
 
 
 def prepare(problem: Problem) -> Solver:
-    bvals, shells = problem.bvals, nominal(problem.bvals)
-    split = segment_start(np.unique(shells), problem.settings.split_b)
-    high, lowest = shells >= split, shells == shells.min()
-    run = partial(
-        _fit,
-        make_design(bvals, problem.model, problem.prior),
-        make_design(bvals[high], MODELS["adc"], Prior(D=problem.prior["D"])),
-        np.flatnonzero(high),
-        np.float32(lowest / lowest.sum()),
-        np.float32(bvals[lowest].mean()),
-        np.unique(shells[~high]).size > 1,
+    condense = make_condenser(problem.acquisition, problem.model, problem.prior)
+    shells = problem.acquisition.shells
+    split = segment_start(shells.values, problem.settings.split_b)
+    at_nodes = shells_of(condense.design.inputs[0]).nominal
+    high, lowest = np.float32([at_nodes >= split, at_nodes == at_nodes.min()])[..., None]
+    return Solver(
+        lambda samples: _fit(high, lowest, *condense(samples)),
+        "This method has no uncertainty.",
+        details={"split_b": float(split)},
     )
-    return Solver(run, "This method has no uncertainty.", details={"split_b": float(split)})
 
 
-@tiled
-def _fit(
-    design: Design,
-    tail_design: Design,
-    high: Array,
-    lowest: Array,
-    lowest_b: Array,
-    has_dstar: Array,
-    signals: Array,
-) -> Voxels:
-    curves = condense(design, signals)
-    # The offset keeps a tail of zeros from dividing by zero.
-    tail = condense(tail_design, signals[high] / curves.scale + 1e-20)
+@tiled(128)
+def _fit(high: Array, lowest: Array, design: Design, curves: Curves) -> Voxels:
+    tail_design = replace(design, model=MODELS["adc"], prior=Prior(D=design.prior["D"]))
+    tail = curves._replace(gain=curves.gain * high)
     (d,), _ = best_fit(tail_design, tail, 0, 8)
     decay = likelihood.expected(tail_design, tail.for_starts(), [d])
-    intercept = likelihood.match(tail.for_starts(), decay).s0 * tail.scale
-    first = product(lowest, signals) / curves.scale
+    intercept = likelihood.match(tail.for_starts(), decay).s0
+    share = lowest * (curves.gain**2 + 1e-9)  # where these are missing, their means are filled in
+    first, lowest_b = (total(share * x) / total(share) for x in (curves.means, design.inputs.T))
     estimate = _perfusion(design, curves.for_starts(), d, intercept, first, lowest_b)
+    measured = jnp.sign(curves.gain)
+    has_dstar, has_d = total(measured * (1 - high - lowest)) > 0, total(measured * high) > 1
 
     missing = jnp.full_like(estimate, np.nan)
     sigma, status = diagnose(design, curves, estimate, missing)
     estimate = estimate.at[2].set(jnp.where(has_dstar, estimate[2], np.nan))
     undetermined = ~has_dstar | (estimate[1] <= 0)
+    status |= undetermined * np.uint8(Status.DSTAR_UNDETERMINED)
     return Voxels(
-        estimate.at[3].multiply(curves.scale),
+        jnp.where(has_d, estimate.at[3].multiply(curves.scale), np.nan),
         missing,
         missing,
         missing,
         jnp.full((6, len(sigma)), np.nan),
         sigma,
-        status | undetermined * np.uint8(Status.DSTAR_UNDETERMINED),
+        jnp.where(has_d, status, np.uint8(Status.INVALID)),
     )
 
 
@@ -93,7 +87,7 @@ def _perfusion(
 
     def local(position: Vector) -> Quadratic:
         expected, jacobian = slopes(signal, position)
-        residual = curves.values - expected
+        residual = curves.means * curves.gain - expected
         return gauss_newton((total(residual**2) + curves.rest) / 2, residual, jacobian)
 
     position, _ = race(local, [spread_starts(design, 4, first.size)[2]], 1, 8)

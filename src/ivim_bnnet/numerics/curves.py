@@ -1,112 +1,255 @@
-"""A voxel's volumes condensed to what a fit needs, with a noise level that assumes no model."""
+"""A voxel's samples condensed to what a fit needs, and the noise that goes with them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
+from scipy.special import chdtri, fdtri
 
-from ivim_bnnet.numerics import rician
-from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.small_matrices import once, total
+from ivim_bnnet.numerics.nodes import Nodes
+from ivim_bnnet.physics import magnitude
+from ivim_bnnet.physics.noise import Noise
 
-Array = jax.Array
+POOR_FIT_CHANCE = 1e-3  # how often a correct model is flagged
+_BLOCK = 2048  # voxels whose samples stay in the processor's cache
+_RICIAN_FLOOR = (np.pi / 2) ** 0.5
+
+
+class Samples(NamedTuple):
+    """What a solver is given. Float32, with voxels first."""
+
+    signals: np.ndarray  # (voxels, volumes): finite, and not all zero
+    # As `signals`: how many ordinary samples each is worth, and 0 for a missing one. None: all 1.
+    weights: np.ndarray | None = None
+    noise: Noise | None = None  # with maps of (voxels,). None: each curve's own scatter decides
 
 
 class Curves(NamedTuple):
     """Signals divided by their length `scale`. Arrays are (voxels,) or (nodes, voxels)."""
 
-    scale: Array
-    values: Array  # at the nodes, times the roots
-    rest: Array  # the sum of squares that no decay can explain
-    free_residual: Array  # that of the free curve in the lack-of-fit test
-    scatter: Array  # the noise's std as it appears in the data
-    first: Array  # the smoothed signal at the lowest node
-    # Magnitude noise varies less near the floor. These are 1, 1 and 0 for Gaussian noise.
-    gain: Array  # sigma / the noise's std at each node
-    mean_variance: Array  # the noise's mean variance / sigma²
-    floor: Array  # sigma / the true signal at the lowest node
+    scale: Any
+    means: Any  # at the nodes
+    gain: Any  # sigma over the std of each mean; 0 for a node without samples
+    rest: Any  # the sum of squares that no curve can explain, and that the known noise stands for
+    freedom: Any  # of a residual with only S0 fitted
+    misfit: Any  # a larger residual than this is a poor fit
+    scatter: Any  # the std of a sample, as it appears in the data
+    first: Any  # the smoothed signal at the first node
+    mean_variance: Any  # the samples' mean variance over sigma²: below 1 near the floor
+    floor: Any = None  # at each node, over the true signal at the first
+    sway: Any = None  # what a floor that is one std higher adds to each mean
+
+    def map(self, change: Any) -> "Curves":
+        """With `change` applied to each array."""
+        return Curves(*(None if x is None else change(x) for x in self))
 
     def for_starts(self) -> "Curves":
         """Shaped to meet arrays of (starts, voxels)."""
-        return jax.tree.map(lambda x: x[..., None, :], self)
+        return self.map(lambda x: x[..., None, :])
 
     def for_draws(self) -> "Curves":
         """Shaped to meet arrays of (voxels, draws). Sums over draws are fastest that way round."""
-        return jax.tree.map(lambda x: x[..., None], self)
+        return self.map(lambda x: x[..., None])
 
 
-def product(a: Array, b: Array) -> Array:
-    """A matrix product in full float32, which a GPU does not give by default."""
-    return jnp.matmul(a, b, precision="highest")
+class _Sums(NamedTuple):
+    """By node: (K, voxels), or (K, 1) where all voxels agree."""
+
+    means: np.ndarray
+    squares: np.ndarray  # weighted, about the means
+    weight: np.ndarray
+    count: np.ndarray
 
 
-def condense(design: Design, signals: Array) -> Curves:
-    """`signals` is (volumes, voxels)."""
-    rows = signals.T
-    peak = jnp.abs(rows).max(axis=1)
-    rows = rows * (1 / peak)[:, None]  # so that squares can neither overflow nor vanish
-    values = product(rows, design.basis.T)
+def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int | None = None) -> Curves:
+    """`floor` says whether the noise floor is modelled. Empty nodes are added up to `rows`."""
+    count = len(samples.signals)
+    whole = None
+    # Blocks of one shape and order: BLAS then does the same arithmetic for a voxel wherever it is.
+    for start in range(0, count, _BLOCK):
+        size = min(_BLOCK, count - start)
+
+        def cut(x: np.ndarray, start: int = start, size: int = size) -> np.ndarray:
+            part = x[start : start + size]
+            return part if size == _BLOCK else part[np.arange(_BLOCK) % size]
+
+        weights = None if samples.weights is None else cut(samples.weights)
+        block = Samples(cut(samples.signals), weights, samples.noise and samples.noise.where(cut))
+        curves = _condense(nodes, block, floor)
+        if whole is None:
+            shape = (rows or len(nodes.roots), count)
+            whole = curves.map(lambda x, shape=shape: np.zeros(shape[-x.ndim :], np.float32))
+        for target, part in zip(whole, curves, strict=True):
+            if target is not None:
+                np.atleast_2d(target)[: len(np.atleast_2d(part)), start : start + size] = part[..., :size]
+    assert whole is not None
+    return whole
+
+
+def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
+    scale, sums = _tally(nodes, samples)
+    noise = samples.noise
+    volumes, filled = sums.count.sum(axis=0), (sums.count > 0).sum(axis=0, dtype=np.float32)
+    # The noise that is assumed even where the residual is zero: float32's rounding, unless the
+    # model can pass through every sample and the data therefore say nothing about their noise.
+    least = np.float32(np.where(volumes > nodes.unknowns, 1e-5, 5e-3 if noise is None else 1e-5) ** 2)
+    within = sums.squares.sum(axis=0) + least
+    means, smooth, variance = _smooth(nodes, sums, within)
+    sway = level = None
+    if noise is None:
+        relative = np.ones_like(sums.weight)
+        if floor:
+            relative, level = _own_floor(nodes, sums, smooth, variance)
+        mean_variance = (relative * sums.count).sum(axis=0) / volumes
+        rest, known = within / mean_variance, 0.0
+    else:
+        sigma = noise.sigma / scale + 1e-7
+        shared = _by_node(nodes, noise.shared_levels) * smooth * (noise.shared / sigma)
+        relative = shared**2 * (sums.weight / np.maximum(sums.count, 1))
+        if floor:
+            shape = magnitude.coils(noise.coils)
+            level = _by_node(nodes, noise.floor_levels) * (noise.floor / scale) + 1e-7
+            power = magnitude.signal_power(np, (smooth / level) ** 2, shape)
+            relative += magnitude.variance(np, power, shape)
+            sway = np.float32(noise.floor_doubt / 2) * level**2 / np.maximum(smooth, level)
+        else:
+            relative += 1
+        mean_variance, known = np.ones_like(sigma), noise.freedom
+        rest = (sums.squares / relative).sum(axis=0) + np.float32(known) * sigma**2 + least
+    if level is not None:
+        shape = magnitude.coils(1.0 if noise is None else noise.coils)
+        # Where nothing rises above the floor, it is taken to be 2.5 times the signal.
+        power = magnitude.signal_power(np, (smooth[0] / level[0]) ** 2, shape)
+        level = np.maximum(level / (level[0] * np.sqrt(np.maximum(power, 0.16))), 1e-5)
+    ones = np.ones_like(scale)
+    return Curves(
+        scale,
+        means,
+        np.sqrt(sums.weight / relative) * ones,
+        rest,
+        (volumes + np.float32(known - 1)) * ones,
+        _misfit(nodes, means, rest, mean_variance, filled, volumes + known),
+        np.sqrt(variance),
+        smooth[0],
+        mean_variance * ones,
+        None if level is None else level * np.ones_like(nodes.roots)[:, None],
+        sway,
+    )
+
+
+def _by_node(nodes: Nodes, levels: np.ndarray) -> np.ndarray:
+    """(K, 1): the root mean square of (volumes,)."""
+    return np.float32(np.sqrt(nodes.member @ levels**2 / nodes.member.sum(axis=1)))[:, None]
+
+
+def _tally(nodes: Nodes, samples: Samples) -> tuple[np.ndarray, _Sums]:
+    """Each curve's length, and its sums at length 1."""
+    signals, member = np.ascontiguousarray(samples.signals.T), nodes.member
+    per_volume = np.ones(len(signals), np.float32)
+    if samples.noise is not None:
+        per_volume = np.float32(samples.noise.levels) ** -2
+    weighted = member * per_volume
+    # So that squares can neither overflow nor vanish.
+    peak = np.maximum(signals.max(axis=0), -signals.min(axis=0))
+    signals = signals * (1 / peak)
+    if samples.weights is None:
+        weight, count = weighted.sum(axis=1)[:, None], member.sum(axis=1)[:, None]
+        means = weighted @ signals / weight
+    else:
+        weights = np.ascontiguousarray(samples.weights.T)
+        weight, count = weighted @ weights, member @ np.sign(weights)
+        means = weighted @ (weights * signals) / (weight + 1e-20)
+        # A node's samples that are left may lie to one side of its centre.
+        offsets = (nodes.expand - member.T) @ _fill(nodes, means, weight, 1e-4)
+        means -= weighted @ (weights * offsets) / (weight + 1e-20)
+        means = _fill(nodes, means, weight, 1e-4)
     # Subtracting sums of squares instead would cancel in float32 at high SNR.
-    squares = (rows - product(values, design.basis)) ** 2
-    rest, tail = squares.sum(axis=1), (squares * design.tail).sum(axis=1)
-    length = jnp.sqrt((rows**2).sum(axis=1))
-    values, rest = values.T / length, rest / length**2 + _least_noise(design) ** 2
-
-    along = product(design.modes, values)
-    variance, noise_share = _noise_variance(design, along, rest)
-    smooth = product(design.modes.T, along * (1 - noise_share)) / design.roots[:, None]
-    free_residual = rest + total(design.unexplained[:, None] * along**2)
-    scatter = jnp.sqrt(variance)
-    common = (peak * length, values, rest, free_residual, scatter, smooth[0])
-    if not design.rician:
-        return Curves(*common, jnp.ones_like(values), jnp.ones_like(rest), jnp.zeros_like(rest))
-
-    return Curves(*common, *_magnitude_noise(design, smooth, variance, tail / length**2 + 1e-12))
+    signals -= nodes.expand @ means
+    signals *= signals
+    if samples.weights is not None:
+        signals *= weights
+    squares = weighted @ signals
+    length = np.sqrt((weight * means**2 + squares).sum(axis=0)) + 1e-10
+    return peak * length, _Sums(means / length, squares / length**2, weight, count)
 
 
-def _magnitude_noise(
-    design: Design, smooth: Array, variance: Array, tail: Array
-) -> tuple[Array, Array, Array]:
-    """`gain`, `mean_variance` and `floor`, from the sigma of the thermal noise.
+def _fill(nodes: Nodes, means: np.ndarray, weight: np.ndarray, variance: Any) -> np.ndarray:
+    """`means` with a likely value at each empty node. Only smoothing and starts ever see it."""
+    gaps = np.flatnonzero((weight == 0).any(axis=0))
+    if not gaps.size:
+        return means
+    shapes = np.float64(nodes.modes * np.sqrt(nodes.spectrum)[:, None] / nodes.roots)[:10]
+    weight = weight[:, gaps]
+    products = (shapes[:, None] * shapes).reshape(-1, len(means))
+    normal = (weight.T @ products.T).reshape(len(gaps), len(shapes), -1)
+    normal += np.broadcast_to(variance, means.shape[1])[gaps, None, None] * np.eye(len(shapes))
+    along = np.linalg.solve(normal, ((weight * means[:, gaps]).T @ shapes.T)[..., None])[..., 0]
+    means = means.copy()
+    means[:, gaps] = np.where(weight > 0, means[:, gaps], (along @ shapes).T)
+    return means
 
-    Flow and motion add scatter but raise no floor. So where the variance at high b (`tail`) is
-    clearly below the overall one it gives that sigma, and no floor is above the lowest signal.
+
+def _smooth(nodes: Nodes, sums: _Sums, within: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The means, the curve through them, and the variance about it, by evidence maximisation."""
+    means, volumes = sums.means, sums.count.sum(axis=0)
+    spare = volumes - (sums.count > 0).sum(axis=0, dtype=np.float32)
+    back, gaps = nodes.modes.T / nodes.roots[:, None], (sums.count == 0).sum(axis=0, dtype=np.float32)
+    variance = 1 / volumes * np.ones_like(within)
+    along = (nodes.modes * nodes.roots) @ means
+    for turn in range(2 if nodes.member.shape[1] - len(means) > 30 else 6):
+        if turn == 4 and gaps.any():
+            means = _fill(nodes, means, sums.weight, variance)
+            along = (nodes.modes * nodes.roots) @ means
+        share = variance / (variance + nodes.spectrum[:, None])
+        residual = back @ (share * along)
+        free = spare + np.maximum(share.sum(axis=0) - gaps, 0.1)
+        variance = np.minimum((within + (sums.weight * residual**2).sum(axis=0)) / free, 1)
+    return means, means - back @ (variance / (variance + nodes.spectrum[:, None]) * along), variance
+
+
+def _own_floor(
+    nodes: Nodes, sums: _Sums, smooth: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's variance over sigma², and a Rician floor, (1, voxels), from a curve alone.
+
+    Flow and motion add scatter but raise no floor. So where the variance of the darkest quarter
+    of the volumes is clearly below the overall one it gives sigma, and no floor is above the
+    lowest signal.
     """
-    doubtful, certain = design.tail_limits
-    counts = design.roots[:, None] ** 2
-    lowest = (jnp.abs(smooth) + 2 * jnp.sqrt(variance / counts)).min(axis=0)
-    relative, mean_variance = jnp.ones_like(smooth), jnp.ones_like(variance)
+    repeats = nodes.member.sum(axis=1)
+    dark = np.cumsum(repeats) > 0.75 * repeats.sum()
+    spare = np.maximum(sums.count[dark] - 1, 0).sum(axis=0)
+    tail = sums.squares[dark].sum(axis=0) / np.maximum(spare, 1) + 1e-12
+    # Chance puts the tail this many times too low in 5% and in 0.5% of voxels.
+    kinds, kind = np.unique(np.maximum(spare, 1), return_inverse=True)
+    doubtful, certain = np.float32(kinds / chdtri(kinds, [[0.95], [0.995]]))[:, kind]
+    lowest = (np.abs(smooth) + 2 * np.sqrt(variance) / np.sqrt(sums.weight + 1e-9)).min(axis=0)
+    squares, shape = smooth**2, magnitude.coils()
+    overall, high = variance, tail
     for _ in range(3):
-        overall, high = variance / mean_variance, tail / relative[-1]
-        clear = jnp.clip((overall / high - doubtful) / (certain - doubtful), 0, 1)
-        thermal = jnp.minimum(overall + clear * (high - overall), lowest**2 / (jnp.pi / 2))
-        squared = smooth**2 * once(1 / (thermal + 1e-12))
-        relative = once(rician.variance(squared))
-        mean_variance = total(relative * counts) / design.volumes
-    amplitude = jnp.sqrt(jnp.maximum(squared[0] - 2 + relative[0], 0.25))
-    return jax.lax.rsqrt(relative), mean_variance, 1 / amplitude
+        clear = np.clip((overall / high - doubtful) / (certain - doubtful), 0, spare >= 3)
+        level = np.minimum((overall + clear * (high - overall)) * _RICIAN_FLOOR**2, lowest**2) + 1e-14
+        relative = magnitude.variance(np, magnitude.signal_power(np, squares / level, shape), shape)
+        overall = variance * sums.count.sum(axis=0) / (relative * sums.count).sum(axis=0)
+        high = tail / relative[-1]
+    return relative, np.sqrt(level)[None]
 
 
-def _least_noise(design: Design) -> float:
-    """The noise, relative to the signal, that is assumed even where the residual is zero.
-
-    It is float32's rounding, unless the model can pass through every volume and the data
-    therefore say nothing about their noise.
-    """
-    return 1e-5 if design.volumes > design.size + 1 else 5e-3
-
-
-def _noise_variance(design: Design, along: Array, rest: Array) -> tuple[Array, Array]:
-    """The noise variance, and the share of noise in each mode, by evidence maximisation."""
-    spare = design.volumes - len(along)
-
-    def share(variance: Array) -> Array:
-        return variance / (variance + design.spectrum[:, None])
-
-    def update(_: int, variance: Array) -> Array:
-        noise = share(variance)
-        return (rest + total((noise * along) ** 2)) / (spare + total(noise))
-
-    start = jnp.full_like(rest, 1 / design.volumes)
-    variance = jax.lax.fori_loop(0, 2 if spare > 30 else 6, update, start)
-    return variance, share(variance)
+def _misfit(
+    nodes: Nodes,
+    means: np.ndarray,
+    rest: np.ndarray,
+    mean_variance: np.ndarray,
+    filled: np.ndarray,
+    volumes: np.ndarray,
+) -> np.ndarray:
+    """The F-test's limit, against a free curve: the node means where repeats or the scan give the
+    noise, and otherwise as many modes as leave half of the spare samples to measure it."""
+    halfway = np.minimum(filled, (volumes + nodes.unknowns) // 2)
+    free = np.where(volumes - filled >= 4, filled, halfway)
+    if (free < filled).any():
+        beyond = (np.arange(len(means))[:, None] >= free) & (free < filled)
+        rest = rest + (((nodes.modes * nodes.roots) @ means) ** 2 * beyond).sum(axis=0) / mean_variance
+    kinds, kind = np.unique((free - nodes.unknowns) + 1j * (volumes - free), return_inverse=True)
+    lack, spare = np.maximum(kinds.real, 1), np.maximum(kinds.imag, 1)
+    limit = 1 + fdtri(lack, spare, 1 - POOR_FIT_CHANCE) * lack / spare
+    return rest * np.float32(np.where((kinds.real > 0) & (kinds.imag > 0), limit, 1e20))[kind]

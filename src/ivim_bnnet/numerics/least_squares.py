@@ -10,7 +10,9 @@ from ivim_bnnet.numerics import likelihood
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
 from ivim_bnnet.numerics.levenberg import Quadratic, gauss_newton, race, slopes
-from ivim_bnnet.numerics.small_matrices import Vector, once, total
+from ivim_bnnet.numerics.backend import once
+from ivim_bnnet.numerics.small_matrices import Vector, total
+from ivim_bnnet.physics.model import Role
 
 Array = jax.Array
 
@@ -37,10 +39,11 @@ def spread_starts(design: Design, count: int, voxels: int) -> Array:
     evenly = (np.arange(count) + 0.5) / count
     starts = np.empty((design.size, count), np.float32)
     for row, (name, span) in zip(starts, design.prior.items(), strict=True):
-        if name.startswith("Dstar"):
+        if name in design.model.named(Role.PERFUSION):
             row[:], evenly = evenly, np.roll(evenly, count // 2)
         else:
-            row[:] = 0.8 * span.beta[0] / sum(span.beta)  # a little below the mean
+            # The mean, or a little below it where the density leans to one side.
+            row[:] = (1 if span.rise else 0.8) * span.beta[0] / sum(span.beta)
     return jnp.broadcast_to(starts[..., None], (*starts.shape, voxels))
 
 
@@ -48,7 +51,7 @@ def best_fit(
     design: Design, curves: Curves, racing: Array | int, finishing: Array | int
 ) -> tuple[list[Array], Array]:
     """The best parameters in the prior's ranges, each (1, voxels), and how settled (see `race`)."""
-    starts = spread_starts(design, 4 if "Dstar" in design.prior else 1, curves.rest.size)
+    starts = spread_starts(design, 4 if design.model.named(Role.PERFUSION) else 1, curves.rest.size)
     curves = curves.for_starts()
 
     def tissue(positions: Vector) -> list[Array]:

@@ -14,20 +14,11 @@ import numpy as np
 from ivim_bnnet.numerics import likelihood
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.least_squares import scaled_fit, spread_starts
+from ivim_bnnet.numerics.least_squares import spread_starts
+from ivim_bnnet.numerics.laplace import climb
 from ivim_bnnet.numerics.levenberg import Quadratic, minimise
-from ivim_bnnet.numerics.small_matrices import (
-    Triangle,
-    Vector,
-    cholesky,
-    dot,
-    inverse,
-    invert_lower,
-    once,
-    symmetric,
-    total,
-    triangle,
-)
+from ivim_bnnet.numerics.backend import once
+from ivim_bnnet.numerics.small_matrices import Triangle, Vector, cholesky, dot, inverse, invert_lower, symmetric, total, triangle
 from ivim_bnnet.numerics.weighting import Weighted, moments, weigh
 
 Array = jax.Array
@@ -50,33 +41,8 @@ def degrees_of_freedom(size: int) -> int:
 
 def from_optima(design: Design, curves: Curves, components: int, steps: Array) -> Mixture:
     """Climb the posterior from spread starts and take the curvature where each ends."""
-    starts, curves = spread_starts(design, components, len(curves.rest)), curves.for_starts()
-
-    def signal(latent: Vector) -> Array:
-        units = [jax.nn.sigmoid(z) for z in latent]
-        return likelihood.expected(design, curves, likelihood.tissue_at(design, units))
-
-    def local(latent: Vector) -> Quadratic:
-        squares, fit, _ = scaled_fit(curves, signal, latent)
-        units = [jax.nn.sigmoid(z) for z in latent]
-        precision = (design.volumes - 1) / fit.rss
-        shapes = list(zip((span.beta for span in design.prior.values()), units, strict=True))
-        slope = [a - (a + b) * u for (a, b), u in shapes]
-        # Far in a tail the prior is straight; a least curvature keeps the component's width sane.
-        bend = [jnp.maximum((a + b) * u * (1 - u), 0.25) for (a, b), u in shapes]
-        return Quadratic(
-            -jnp.log(likelihood.prior_density(design, units))
-            + (design.volumes - 1) / 2 * jnp.log(fit.rss),
-            [precision * d + s for d, s in zip(squares.descent, slope, strict=True)],
-            triangle(
-                design.size, lambda i, j: precision * squares.curvature[i][j] + (i == j) * bend[i]
-            ),
-        )
-
-    start = list(jax.scipy.special.logit(starts))
-    centre, reached = minimise(
-        local, start, steps, lambda _: design.volumes / 32, bounds=(-12.0, 12.0)
-    )
+    starts = jax.scipy.special.logit(spread_starts(design, components, len(curves.rest)))
+    centre, reached = climb(design, curves, starts, steps)
     return _fan_out(Mixture(centre, inverse(reached.curvature)))
 
 

@@ -42,9 +42,9 @@ def _even_out(normal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def student_points(
-    count: int, size: int, dof: int, s0_dof: int, rng: np.random.Generator, final: bool = True
+    count: int, size: int, dof: int, rng: np.random.Generator, final: bool = True
 ) -> np.ndarray:
-    """(size + 1, count): a multivariate Student-t, and an independent one for S0.
+    """(size + 1, count): a multivariate Student-t, and an independent normal for S0.
 
     `final` points give a result, not only the next proposal, and are worth evening out.
     """
@@ -53,4 +53,4 @@ def student_points(
         normal = _even_out(normal, rng)
     squares = (normal[:-1] ** 2).sum(axis=0) + 1e-12
     stretch = np.sqrt(size * fdtri(size, dof, chdtr(size, squares)) / squares)
-    return np.vstack([normal[:-1] * stretch, stdtrit(s0_dof, ndtr(normal[-1]))]).astype(np.float32)
+    return np.vstack([normal[:-1] * stretch, normal[-1]]).astype(np.float32)

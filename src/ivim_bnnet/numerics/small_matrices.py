@@ -20,13 +20,15 @@ def triangle(size: int, entry: Callable[[int, int], Any]) -> list[list[jax.Array
     return [[entry(i, j) for j in range(i + 1)] for i in range(size)]
 
 
-# XLA would otherwise repeat a cheap computation inside each of its users, which also keeps them
-# from being vectorised. `once(arrays)` returns the arrays, and has them stored.
-once = jax.lax.optimization_barrier
+def product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """A matrix product in full float32, which a GPU does not give by default."""
+    return jnp.matmul(a, b, precision="highest")
 
 
 def total(rows: jax.Array) -> jax.Array:
-    """The sum over a short first axis. Written out, it vectorises along the others."""
+    """The sum over the first axis. Written out, a short one vectorises along the others."""
+    if len(rows) > 16:
+        return product(jnp.ones((1, len(rows))), rows.reshape(len(rows), -1)).reshape(rows.shape[1:])
     return functools.reduce(jnp.add, list(rows))
 
 

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from ivim_bnnet.numerics import likelihood
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.small_matrices import Triangle, dot, once, triangle
+from ivim_bnnet.numerics.backend import once
+from ivim_bnnet.numerics.small_matrices import Triangle, dot, total, triangle
 
 Array = jax.Array
 
@@ -28,7 +29,7 @@ class Weighted(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Of the tissue parameters and S0, in the units of `Curves`. Arrays are (P, voxels)."""
+    """Of the model's quantities, in the units of `Curves`. Arrays are (P, voxels)."""
 
     estimate: Array
     covariance: Triangle
@@ -52,12 +53,23 @@ def mirrored(points: Array, curves: Curves) -> list[Array]:
     return once([axis - along * n for axis, n in zip(axes, normal, strict=True)])
 
 
-def weigh(design: Design, curves: Curves, latent: Sequence[Array], log_proposal: Array) -> Weighted:
-    """Check each draw against the signal equation: prior × likelihood / proposal."""
+def weigh(
+    design: Design,
+    curves: Curves,
+    latent: Sequence[Array],
+    log_proposal: Array,
+    stretch: Array | float = 1.0,
+) -> Weighted:
+    """Check each draw against the signal equation: prior × likelihood / proposal.
+
+    The proposal's density is exp(`log_proposal`) / `stretch`.
+    """
     curves, units = curves.for_draws(), once([jax.nn.sigmoid(z) for z in latent])
-    signal = once(likelihood.expected(design, curves, likelihood.tissue_at(design, units)))
-    fit = likelihood.match(curves, signal)
-    log_weights = once(likelihood.log_posterior(design, units, fit) - log_proposal)
+    tissue = likelihood.tissue_at(design, units)
+    first = once(likelihood.first_signal(design, tissue))
+    fit = likelihood.match(curves, once(likelihood.expected(design, curves, tissue, first)))
+    posterior = likelihood.log_posterior(design, curves, units, fit, first * stretch)
+    log_weights = once(posterior - log_proposal)
     weights = jnp.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
     return Weighted(units, once(weights * (1 / weights.sum(axis=-1, keepdims=True))), fit)
 
@@ -70,24 +82,36 @@ def moments(values: Sequence[Array], weights: Array) -> tuple[list[Array], list[
     return mean, once(products)
 
 
-def summarise(design: Design, draws: Weighted, s0_points: Array, level: Array) -> Summary:
-    """Posterior means, covariance and equal-tailed intervals. `s0_points` are Student-t."""
-    fit, weights = draws.fit, draws.weights
-    variance = fit.rss / (design.volumes - 1)
-    s0 = fit.s0 + s0_points * jnp.sqrt(variance / fit.power)
-    *tissue, s0 = once([*likelihood.tissue_at(design, draws.units), s0])
-    mean, covariance = moments([*tissue, s0], weights)
-    *units, s0_ends = _intervals([*draws.units, s0], weights, level)
-    ends = likelihood.tissue_at(design, [jnp.clip(u, 0, 1) for u in units])
-    low, high = jnp.stack([*ends, s0_ends], axis=1)
+def summarise(
+    design: Design, curves: Curves, draws: Weighted, s0_points: Array, level: Array
+) -> Summary:
+    """Posterior means, covariance and equal-tailed intervals. `s0_points` are standard normal."""
+    fit, weights, curves = draws.fit, draws.weights, curves.for_draws()
+    per_sample = once(1 / curves.freedom)
+    variance = fit.rss * per_sample
+    # Given the tissue, S0 is a Student-t. Fisher's expansion turns normal points into that.
+    n, n2 = s0_points, s0_points**2
+    terms = once((n * (n2 + 1) / 4, n * (5 * n2**2 + 16 * n2 + 3) / 96))
+    student = n + per_sample * (terms[0] + per_sample * terms[1])
+    s0 = fit.s0 + student * jnp.sqrt(variance / fit.power)
+    tissue = likelihood.tissue_at(design, draws.units)
+    values = once([*tissue, *design.model.derive(jnp, *tissue), s0])
+    mean, covariance = moments(values, weights)
+    ends = _intervals([*draws.units, *values[design.size :]], weights, level)
+    in_ranges = likelihood.tissue_at(design, list(jnp.clip(ends[: design.size], 0, 1)))
+    low, high = jnp.stack([*in_ranges, *ends[design.size :]], axis=1)
     estimate = jnp.stack(mean)
+    low, high = jnp.minimum(low, estimate), jnp.maximum(high, estimate)
+    if curves.sway is not None:
+        # The mean follows the floor by its covariance with the likelihood's slope along that.
+        slope = once(weights * total(fit.residual * once(curves.gain * curves.sway)) / variance)
+        shift = [(slope * (x - m[:, None])).sum(axis=-1) for x, m in zip(values, mean, strict=True)]
+        covariance = triangle(len(shift), lambda i, j: covariance[i][j] + shift[i] * shift[j])
+        reach = jax.scipy.special.ndtri((1 + level) / 2) * jnp.stack(shift)
+        low = estimate - jnp.sqrt((estimate - low) ** 2 + reach**2)
+        high = estimate + jnp.sqrt((high - estimate) ** 2 + reach**2)
     return Summary(
-        estimate,
-        covariance,
-        jnp.minimum(low, estimate),
-        jnp.maximum(high, estimate),
-        (weights * variance).sum(axis=-1),
-        fit.rss.min(axis=-1),
+        estimate, covariance, low, high, (weights * variance).sum(axis=-1), fit.rss.min(axis=-1)
     )
 
 

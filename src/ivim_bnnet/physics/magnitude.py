@@ -45,11 +45,15 @@ def _dip(xp: Any, u: Any, shape: Coils) -> Any:
     return shape.dip * (1 + shape.p * u) / (1 + u * (shape.q + shape.r * u))
 
 
+def relative_mean(xp: Any, u: Any, shape: Coils) -> Any:
+    """The expected magnitude over the floor, at u = (signal / floor)²."""
+    return xp.sqrt(u + shape.excess + shape.power * _dip(xp, u, shape))
+
+
 def mean(xp: Any, signal: Any, floor: Any, shape: Coils) -> Any:
     """The expected magnitude. A `floor` of 0 leaves the signal as it is."""
-    square, least = signal * signal, floor * floor
-    dip = _dip(xp, square * (1 / (least + 1e-20)), shape)
-    return xp.sqrt(square + least * (shape.excess + shape.power * dip))
+    floor = xp.maximum(floor, 1e-9 * xp.abs(signal) + 1e-30)
+    return floor * relative_mean(xp, (signal / floor) ** 2, shape)
 
 
 def variance(xp: Any, u: Any, shape: Coils) -> Any:
@@ -59,7 +63,5 @@ def variance(xp: Any, u: Any, shape: Coils) -> Any:
 
 def signal_power(xp: Any, mean_square: Any, shape: Coils) -> Any:
     """The inverse of `mean`: (signal / floor)² from (mean / floor)², and 0 below the floor."""
-    u = xp.maximum(mean_square - 1, 0)
-    for _ in range(2):
-        u = xp.maximum(mean_square - shape.excess - shape.power * _dip(xp, u, shape), 0)
-    return u
+    u = xp.maximum(mean_square - 1, 0) * (1.1 - shape.power / 10)  # close enough for one step
+    return xp.maximum(mean_square - shape.excess - shape.power * _dip(xp, u, shape), 0)

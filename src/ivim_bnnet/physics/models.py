@@ -1,5 +1,6 @@
 """The signal models."""
 
+import copyreg
 from dataclasses import replace
 from typing import Any
 
@@ -65,6 +66,8 @@ def _tensor(xp: Any, b: Any, x: Any, y: Any, z: Any, f: Any, dstar: Any, *elemen
 
 
 MODELS: dict[str, Model] = {}
+# An equation may be a lambda, so a model travels to another process by its name.
+copyreg.pickle(Model, lambda model: (get_model, (model.name,)))
 
 
 def register_model(model: Model) -> None:

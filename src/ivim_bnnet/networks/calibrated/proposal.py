@@ -1,9 +1,9 @@
-"""The network of the default method: from a curve to a proposal for its posterior.
+"""The network of the default method: from its inputs to a proposal for the posterior.
 
-A proposal maps a Student-t point u to the latent variables, one after the other:
+A proposal maps a Student-t point u to coordinates w, one after the other:
 
-    z_i = centre_i + lean_i·(shift_i + Σ_j a_ij·u_j + b_ij·bend(u_j))
-          + exp(width_i + Σ_j c_ij·squash(u_j))·u_i,    j > i
+    w_i = centre_i + lean_i·(shift_i + Σ_j a_ij·u_j + b_ij·bend(u_j))
+          + exp(width_i + Σ_j c_ij·squash(u_j))·(u_i + skew_i·bend(u_i)),    j > i
 
 The sums let it follow the curved, funnel-shaped posteriors of D, f and D*. `shift` and `width`
 come from the dropout layer, so every pass has its own.
@@ -17,55 +17,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ivim_bnnet.numerics.curves import Curves, product
-from ivim_bnnet.numerics.small_matrices import Vector, dot, once
+from ivim_bnnet.numerics.backend import once
+from ivim_bnnet.numerics.small_matrices import Vector, dot, product
 
 Array = jax.Array
 Weights = Mapping[str, Any]
 
-HIDDEN = (64, 64, 64, 16)  # dropout acts on the last
-MODES = 8
+_DROPPED = 8  # units in the last hidden layer, on which dropout acts
 
 
 class Proposal(NamedTuple):
-    """Rows go by parameter, or by pair of parameters, and are (voxels, 1)."""
+    """Rows go by parameter, or by pair of parameters, and are (voxels,)."""
 
     centre: Array
     lean: Array
+    skew: Array
     linear: Array
     curved: Array
     funnel: Array
-    shift: Array  # (parameters, voxels, passes), as is `width`
-    width: Array
+    offset: Array  # (1, voxels): added to every pass's width
+    units: Array  # the dropout layer's
 
 
 def degrees_of_freedom(volumes: int, size: int) -> int:
     """Few spare volumes leave the noise uncertain, which gives the posterior heavier tails."""
-    return int(np.clip(volumes - size, 3, 10))
-
-
-def features(curves: Curves, modes: Array, spectrum: Array) -> Array:
-    """The input: the curve along each mode, faded where noise drowns it, then the noise."""
-    strength = spectrum[:, None]
-    along = product(modes, curves.values) * jnp.sqrt(strength) / (strength + curves.scatter**2)
-    level = jnp.log(curves.scatter) / 2 + 2.5
-    floor = curves.floor * curves.first / (curves.floor * curves.first + curves.scatter)
-    return jnp.vstack([along, 3 * (1 - curves.mean_variance), 2 * floor, level])
+    return int(np.clip(volumes - size, 3, 8))
 
 
 def initial_weights(inputs: int, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Matrices are (outputs, inputs). The heads start near zero: a standard Student-t."""
-    layers = {f"hidden{i}": shape for i, shape in enumerate(pairwise((inputs, *HIDDEN)))}
-    heads = {
-        "shape": (HIDDEN[-2], 2 * size + 3 * size * (size - 1) // 2),
-        "pass": (HIDDEN[-1], 2 * size),
-    }
+    """Matrices are (outputs, inputs). The heads start at zero: a standard Student-t."""
+    hidden = (*[64 if size <= 3 else 128] * 3, _DROPPED)
+    layers = {f"hidden{i}": shape for i, shape in enumerate(pairwise((inputs, *hidden)))}
+    heads = {"shape": (hidden[-2], 4 * size + 3 * size * (size - 1) // 2), "pass": (_DROPPED, 2 * size)}
     weights = {}
     for name, (before, after) in (layers | heads).items():
-        gain = 1.4 if name in layers else 0.05
-        weights[f"{name}.weight"] = rng.standard_normal((after, before), np.float32) * (
-            gain / before**0.5
-        )
+        gain = 1.4 / before**0.5 * (name in layers)
+        weights[f"{name}.weight"] = rng.standard_normal((after, before), np.float32) * gain
         weights[f"{name}.bias"] = np.zeros((after, 1), np.float32)
     return weights
 
@@ -79,34 +66,56 @@ def _activation(x: Array) -> Array:
     return once(jax.nn.silu(once(x.ravel()))).reshape(x.shape)
 
 
-def propose(weights: Weights, inputs: Array, masks: Array) -> Proposal:
-    """One proposal for each dropout mask. `masks` is (passes, units): 0, or 1 / share kept."""
+def propose(weights: Weights, inputs: Array, log_scale: Array | float = 0.0) -> Proposal:
+    """All that the passes share. `log_scale` is the size that the heads' values are relative to."""
     x = inputs
     depth = sum(name.startswith("hidden") for name in weights) // 2
     for i in range(depth - 1):
         x = _activation(_layer(weights, f"hidden{i}", x))
-    last = _activation(_layer(weights, f"hidden{depth - 1}", x))
-    masked = weights["pass.weight"][:, None] * masks
-    passes = dot(list(once(masked.transpose(2, 0, 1))[:, :, None]), list(once(last)[..., None]))
-    shift, width = jnp.split(once(passes + weights["pass.bias"][..., None]), 2)
-    size = len(shift)
-    centre, lean, pairs = jnp.split(_layer(weights, "shape", x)[..., None], [size, 2 * size])
-    # Posteriors narrow with the noise; the heads learn only how they depart from that.
-    noise = jnp.minimum(inputs[-1, :, None], 0.5)
-    linear, curved, funnel = jnp.split(pairs, 3)
-    return Proposal(centre, jnp.exp(lean + noise), linear, curved, funnel, shift, width + noise)
+    size = len(weights["pass.bias"]) // 2
+    cuts = np.cumsum([size, size, *[size * (size - 1) // 2] * 3])
+    centre, lean, linear, curved, funnel, own = jnp.split(_layer(weights, "shape", x), cuts)
+    # Networks of format 1 have no skew, and no width but that of their passes.
+    skew, width = jnp.split(own, 2) if len(own) else (0 * lean, 0 * lean)
+    units = _activation(_layer(weights, f"hidden{depth - 1}", x))
+    skew = 0.9 * skew * jax.lax.rsqrt(1 + skew**2)
+    return Proposal(
+        centre, jnp.exp(lean + log_scale), skew, linear, curved, funnel, width + log_scale, units
+    )
 
 
-def _conditional(proposal: Proposal, i: int, points: Mapping[int, Array]) -> tuple[Array, Array]:
-    """The location and log scale of latent variable i, given the points of the later ones."""
-    offset, width = proposal.shift[i], proposal.width[i]
-    for k, (first, j) in enumerate(combinations(range(len(proposal.centre)), 2)):
+class Passes(NamedTuple):
+    """A proposal in each pass. Its rows are (voxels, 1), and these (parameters, voxels, passes)."""
+
+    shared: Proposal
+    shift: Array
+    width: Array
+
+
+def in_passes(weights: Weights, proposal: Proposal, masks: Array) -> Passes:
+    """`masks` is (passes, units): 0, or 1 over the share that is kept."""
+    shared = jax.tree.map(lambda x: x[..., None], proposal)
+    masked = once((weights["pass.weight"][:, None] * masks).transpose(2, 0, 1))
+    heads = dot(list(masked[:, :, None]), list(shared.units)) + weights["pass.bias"][..., None]
+    shift, width = jnp.split(once(heads), 2)
+    return Passes(shared, shift, width + shared.offset)
+
+
+def _shapes(u: Array) -> tuple[Array, Array, Array]:
+    """u, bend(u) and squash(u). The slope of the second is half the third."""
+    inverse = jax.lax.rsqrt(1 + u * u / 4)
+    return u, (2 + u * u / 2) * inverse - 2, u * inverse
+
+
+def _conditional(passes: Passes, i: int, points: Mapping[int, Vector]) -> tuple[Array, Array]:
+    """The location and log scale of coordinate i, given the `_shapes` of the later points."""
+    shared, offset, width = passes.shared, passes.shift[i], passes.width[i]
+    for k, (first, j) in enumerate(combinations(range(len(shared.centre)), 2)):
         if first == i:
-            u = points[j]
-            root = jnp.sqrt(1 + u * u / 4)
-            offset += proposal.linear[k] * u + proposal.curved[k] * 2 * (root - 1)
-            width += proposal.funnel[k] * (u / root)
-    return proposal.centre[i] + proposal.lean[i] * offset, jnp.clip(width, -12, 4)
+            u, bend, squash = points[j]
+            offset += shared.linear[k] * u + shared.curved[k] * bend
+            width += shared.funnel[k] * squash
+    return shared.centre[i] + shared.lean[i] * offset, jnp.clip(width, -12, 4)
 
 
 def log_student(points: Vector, dof: Array | int) -> Array:
@@ -115,30 +124,33 @@ def log_student(points: Vector, dof: Array | int) -> Array:
     return -(dof + len(points)) / 2 * jnp.log(1 + dot(points, points) * (1 / dof))
 
 
-def sample(proposal: Proposal, points: Vector, log_density: Array) -> tuple[list[Array], Array]:
-    """One draw a pass from `points`, each (voxels, passes), and what becomes of their density."""
-    given, latent = dict(enumerate(points)), []
-    for i, u in given.items():
-        location, width = once(_conditional(proposal, i, given))
-        latent.append(location + jnp.exp(width) * u)
-        log_density -= width
-    return latent, once(log_density)
+def sample(passes: Passes, points: Vector) -> tuple[list[Array], Array]:
+    """One draw a pass from `points`, each (voxels, passes), and how far the map stretches there."""
+    given, drawn, stretch = dict(enumerate(once(list(map(_shapes, points))))), [], jnp.ones(())
+    for i, (u, bend, squash) in given.items():
+        location, width = _conditional(passes, i, given)
+        scale, skew = once(jnp.exp(width)), passes.shared.skew[i]
+        drawn.append(location + scale * (u + skew * bend))
+        stretch *= scale * (1 + skew * squash / 2)
+    return once((drawn, stretch))
 
 
-def log_density(proposal: Proposal, latent: Array, dof: int) -> Array:
-    """That of `latent`, (parameters, voxels), in each pass, up to a constant."""
-    points: dict[int, Array] = {}
+def log_density(passes: Passes, drawn: Array, dof: Array | int) -> Array:
+    """That of `drawn`, (parameters, voxels), in each pass, up to a constant."""
+    points: dict[int, Vector] = {}
     total = jnp.zeros(())
-    for i in reversed(range(len(latent))):
-        location, width = _conditional(proposal, i, points)
-        points[i] = (latent[i, :, None] - location) * jnp.exp(-width)
-        total -= width
-    return total + log_student(list(points.values()), dof)
+    for i in reversed(range(len(drawn))):
+        location, width = _conditional(passes, i, points)
+        skew = passes.shared.skew[i]
+        t, level = (drawn[i, :, None] - location) * jnp.exp(-width) + 2 * skew, 1 - skew**2
+        points[i] = _shapes((t - skew * jnp.sqrt(t * t + 4 * level)) / level)
+        total -= width + jnp.log(1 + skew * points[i][2] / 2)
+    return total + log_student([each[0] for each in points.values()], dof)
 
 
 def dropout_masks(
     weights: Weights, shape: tuple[int, ...], rate: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """(*shape, units) for `propose`."""
+    """(*shape, units) for `in_passes`."""
     units = weights["pass.weight"].shape[1]
     return ((rng.random((*shape, units)) >= rate) / (1 - rate)).astype(np.float32)

@@ -1,0 +1,115 @@
+"""Fit the voxels of a scan in chunks, on all cores. What cannot be fitted is set aside."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from ivim_bnnet.methods.contract import Solver, Voxels
+from ivim_bnnet.numerics.curves import Samples
+from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.physics.status import Status
+from ivim_bnnet.runtime import cores, on_all_cores
+from ivim_bnnet.scan import Scan
+
+CHUNK = 16384
+
+
+class Table(NamedTuple):
+    """A scan with a row for each voxel, numbered in the data's own order, which saves a copy."""
+
+    scan: Scan
+    order: Literal["C", "F"]
+    data: np.ndarray
+    weights: np.ndarray | None
+    noise: Noise | None
+
+    @classmethod
+    def of(cls, scan: Scan) -> "Table":
+        order: Literal["C", "F"] = "F" if np.isfortran(scan.data) else "C"
+        shape = (-1, len(scan.acquisition))
+        weights = None if scan.weights is None else scan.weights.reshape(shape, order=order)
+        noise = scan.noise and scan.noise.where(lambda x: x.reshape(-1, order=order))
+        return cls(scan, order, scan.data.reshape(shape, order=order), weights, noise)
+
+    def take(self, rows: np.ndarray) -> Samples:
+        """The samples of rising `rows`. One that is not finite has the value and the weight 0."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            signals = _rows(self.data, rows).astype(np.float32, copy=False)
+            complete = np.isfinite(signals.min() + signals.max())
+        weights = None if self.weights is None else _rows(self.weights, rows)
+        if not complete:
+            finite = np.isfinite(signals)
+            weights = finite * (np.float32(1) if weights is None else weights)
+            signals = np.where(weights > 0, signals, 0)
+        averages = self.scan.acquisition.averages
+        if self.noise is None and averages is not None:  # measured noise has them in its levels
+            weights = np.float32(averages) * (np.ones_like(signals) if weights is None else weights)
+        return Samples(signals, weights, self.noise and self.noise.where(lambda x: x[rows]))
+
+
+def fit_in_chunks(
+    solver: Solver, table: Table, inside: np.ndarray, sizes: tuple[int, int], chunk: int, progress: bool
+) -> tuple[Voxels, np.ndarray]:
+    """The results, and the share of samples that count. `sizes` are the number of the model's
+    quantities, and of the distinct volumes that a voxel needs."""
+    quantities, needed = sizes
+    out, kept = _empty(quantities, len(inside)), np.empty(len(inside), np.float32)
+    repeats = table.scan.acquisition.repeats
+    distinct = np.eye(repeats.max() + 1, dtype=np.float32)[repeats]
+
+    def work(start: int, stop: int) -> None:
+        for whole in (*out[:-1], kept):
+            whole[..., start:stop] = np.nan
+        out.status[start:stop] = np.where(inside[start:stop], Status.INVALID, Status.OUTSIDE_MASK)
+        rows = start + np.flatnonzero(inside[start:stop])
+        if not rows.size:
+            return
+        signals, weights, _ = samples = table.take(rows)
+        with np.errstate(over="ignore"):
+            valid = np.abs(signals) @ np.ones(len(repeats), np.float32) >= 1e-35
+        kept[rows] = 1
+        if weights is not None:
+            kept[rows] = np.count_nonzero(weights, axis=1) / len(repeats)
+            valid &= np.count_nonzero(weights @ distinct, axis=1) >= min(needed, distinct.shape[1])
+        if valid.any():
+            results = solver.solve(samples if valid.all() else table.take(rows[valid]))
+            where = _compact(rows[valid])
+            for whole, part in zip(out, results, strict=True):
+                whole[..., where] = part
+        bar.update(len(rows))
+
+    total, cuts = np.count_nonzero(inside), _cuts(inside, chunk)
+    with tqdm(total=total, desc="Fitting", unit=" voxels", disable=not progress) as bar:
+        on_all_cores(work, cuts, cuts[1:])
+    return out, kept
+
+
+def _cuts(inside: np.ndarray, chunk: int) -> list[int]:
+    """Where to cut the voxels so that every core gets as many, in chunks of at most `chunk`."""
+    indices, count = np.flatnonzero(inside), cores()
+    turns = max(1, math.ceil(len(indices) / (chunk * count)))
+    size = min(chunk, max(1024, math.ceil(len(indices) / (turns * count))))
+    return [0, *indices[size::size].tolist(), len(inside)]
+
+
+def _compact(indices: np.ndarray) -> slice | np.ndarray:
+    """Rising indices as a slice where they have no gap: that copies nothing."""
+    gapless = indices[-1] - indices[0] == len(indices) - 1
+    return slice(indices[0], indices[-1] + 1) if gapless else indices
+
+
+def _rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`table[rows]`, read along the table's own memory order."""
+    where = _compact(rows)
+    if isinstance(where, slice) or table.strides[0] >= table.strides[1]:
+        return table[where]
+    return table.T.take(rows, axis=1).T
+
+
+def _empty(quantities: int, voxels: int) -> Voxels:
+    estimate, std, low, high = (np.empty((quantities, voxels), np.float32) for _ in range(4))
+    pairs = np.empty((math.comb(quantities, 2), voxels), np.float32)
+    sigma, status = np.empty(voxels, np.float32), np.empty(voxels, np.uint8)
+    return Voxels(estimate, std, low, high, pairs, sigma, status)

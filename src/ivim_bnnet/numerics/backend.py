@@ -1,0 +1,176 @@
+"""All that concerns JAX's compiler: its settings, its caches, and the shapes that it is given."""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import zlib
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ivim_bnnet.errors import InputError
+from ivim_bnnet.runtime import cache_folder
+
+# JAX would take three quarters of a GPU's memory, and leave none for a second job.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# XLA would otherwise repeat a cheap computation inside each of its users, which also keeps them
+# from being vectorised. `once(arrays)` returns the arrays, and has them stored.
+once = jax.lax.optimization_barrier
+
+_KEPT = 16  # compiled kernels held in memory. Others are read from the cache folder again
+
+_DENSE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_fast_min_max": True}
+# Library reductions are slower than XLA's own on short rows.
+_ELEMENTWISE = _DENSE | {"xla_cpu_experimental_ynn_fusion_type": ""}
+if jax.__version_info__ < (0, 11):  # its newer emitters were then ten times slower
+    _ELEMENTWISE["xla_cpu_use_fusion_emitters"] = False
+_FUSED = _ELEMENTWISE | {
+    # A sum's terms are then computed inside it, and little is stored but what `once` marks.
+    "xla_disable_hlo_passes": (
+        "tree_reduction_rewriter,cse_barrier_expander,cpu-parallel-task-assigner"
+    ),
+    # Each core has its own voxels, so splitting the work further only costs time.
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
+_started_in: int | None = None  # the process whose threads JAX runs on
+_compiling = threading.Lock()
+
+
+def on_cpu() -> bool:
+    """Whether kernels run on the CPU. This starts JAX."""
+    global _started_in
+    if _started_in is None:
+        _started_in = os.getpid()
+        _use_cache_folder()
+    elif _started_in != os.getpid():
+        raise InputError(
+            "This process was forked after a fit, and JAX would hang in it. Start workers with "
+            'multiprocessing.get_context("spawn").Pool(). One fit already uses every core.'
+        )
+    return jax.default_backend() == "cpu"
+
+
+def _use_cache_folder() -> None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        with contextlib.suppress(OSError):  # without a cache, kernels are compiled in each run
+            folder = cache_folder() / "kernels"
+            _drop_damaged(folder)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def _drop_damaged(folder: Path) -> None:
+    """JAX never replaces an entry that a kill or a full disk cut short. Each is checked once."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stamp = folder / "checked"
+    since = stamp.stat().st_mtime if stamp.exists() else 0
+    stamp.touch()
+    zstd = "compression.zstd" if sys.version_info >= (3, 14) else "zstandard"
+    for entry in folder.glob("*-cache"):
+        try:
+            if entry.stat().st_mtime >= since:
+                content = entry.read_bytes()
+                (zlib if content[0] == 0x78 else import_module(zstd)).decompress(content)
+        except Exception:  # which one depends on the compressor that JAX found
+            entry.unlink(missing_ok=True)
+
+
+@functools.lru_cache(_KEPT)
+def _compiled(function: Callable[..., Any], options: tuple, static: tuple, *_: Any) -> Any:
+    # A function of its own for each shape: JAX frees what it compiled when that is dropped.
+    fresh = functools.wraps(function)(functools.partial(function))
+    return jax.jit(fresh, static_argnums=static, compiler_options=dict(options))
+
+
+def _kernel(options: dict[str, Any], function: Callable[..., Any], static_argnums: tuple = ()) -> Any:
+    """`jax.jit` with these options for a CPU, in float32. For outermost functions only."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        chosen = tuple(options.items()) if on_cpu() else ()
+        leaves, structure = jax.tree.flatten(arguments)
+        with _compiling:  # so that threads share one compilation
+            jitted = _compiled(function, chosen, static_argnums, structure, *map(np.shape, leaves))
+        with jax.enable_x64(False):  # whatever the calling program has chosen for itself
+            return jitted(*arguments)
+
+    return run
+
+
+kernel = functools.partial(_kernel, _ELEMENTWISE)
+dense_kernel = functools.partial(_kernel, _DENSE)  # for large matrix products
+fused_kernel = functools.partial(_kernel, _FUSED)  # for one core, with sums over the last axis
+
+
+def block_size() -> int:
+    """Voxels in one call. Cores wait for each other between calls; more would slow small fits."""
+    return 8192 if on_cpu() else 32768
+
+
+def tiled(tile: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile `function(*shared, voxels)` from `tile` voxels, which fit a core's cache, to any.
+
+    The arrays in `voxels` and in the result have voxels on their last axis. One block shape means
+    one compilation, and the same arithmetic for a voxel wherever it is.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run_block(shared: tuple, block: Any, count: jax.Array) -> Any:
+            if not on_cpu():
+                return function(*shared, block)
+            run_tile = jax.jit(functools.partial(function, *shared))  # traced once, used twice
+
+            def cut(i: Any) -> Any:
+                take = functools.partial(jax.lax.dynamic_slice_in_dim, slice_size=tile, axis=-1)
+                return once(jax.tree.map(lambda x: take(x, i * tile), block))
+
+            def fill(i: jax.Array, results: Any) -> Any:
+                put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=-1)
+                return jax.tree.map(lambda a, x: put(a, x, i * tile), results, once(run_tile(cut(i))))
+
+            shapes = jax.eval_shape(run_tile, cut(0))
+            blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], block_size()), x.dtype), shapes)
+            return jax.lax.fori_loop(0, (count + tile - 1) // tile, fill, blank)
+
+        compiled = fused_kernel(run_block)
+
+        def run(*arguments: Any) -> Any:
+            *shared, voxels = arguments
+            return in_blocks(functools.partial(compiled, tuple(shared)), voxels, block_size())
+
+        return run
+
+    return decorate
+
+
+def in_blocks(run: Callable[[Any, Any], Any], voxels: Any, size: int) -> Any:
+    """`run(block, count)` on blocks of exactly `size` voxels, joined. The last is filled with 1."""
+    total = jax.tree.leaves(voxels)[0].shape[-1]
+
+    def cut(start: int, array: np.ndarray) -> np.ndarray:
+        part = array[..., start : start + size]
+        if part.shape[-1] == size:
+            return part
+        block = np.ones((*part.shape[:-1], size), part.dtype)
+        block[..., : part.shape[-1]] = part
+        return block
+
+    parts = [
+        jax.tree.map(
+            np.asarray,
+            run(jax.tree.map(functools.partial(cut, start), voxels), np.int32(min(size, total - start))),
+        )
+        for start in range(0, total, size)
+    ]
+    return jax.tree.map(lambda *each: np.concatenate(each, axis=-1)[..., :total], *parts)
