@@ -55,7 +55,9 @@ class Estimator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy for another process leaves the compiled solvers behind."""
-        return partial(type(self), progress=self.progress, **vars(self.settings)), (self.acquisition,)
+        return partial(type(self), progress=self.progress, **vars(self.settings)), (
+            self.acquisition,
+        )
 
     def fit(
         self, data: Scan | ArrayLike, mask: ArrayLike | None = None, *, chunk: int = CHUNK
@@ -71,7 +73,10 @@ class Estimator:
         inside, settings = as_mask(mask, scan.shape), self.settings.resolved(scan.grid is not None)
         scan, noise = self._prepare(scan)
         solver, table = self._solver(noise), Table.of(scan)
-        sizes = len(self.model.names), 3 if settings.definition.in_two_steps else len(self.prior) + 1
+        sizes = (
+            len(self.model.names),
+            3 if settings.definition.in_two_steps else len(self.prior) + 1,
+        )
         voxels, kept = fit_in_chunks(
             solver, table, inside.reshape(-1, order=table.order), sizes, chunk, self.progress
         )

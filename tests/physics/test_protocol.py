@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ivim_bnnet.physics.quadrature import quadrature
 
 import ivim_bnnet as ivim
 from ivim_bnnet.physics.protocol import nominal, transfer
-from ivim_bnnet.physics.quadrature import quadrature
 
 RATES = np.geomspace(1e-4, 0.4, 60)[:, None]
 

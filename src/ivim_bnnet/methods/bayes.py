@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from ivim_bnnet.methods.attempts import Attempt, escalate
-from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.numerics import mixture
+from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.points import student_points
@@ -68,9 +68,7 @@ def _arguments(size: int, settings: Settings, effort: Effort) -> tuple[Array, ..
 
     def points(count: int, final: bool) -> np.ndarray:
         """Dealt out in turn, so that each component's share and their union are both even."""
-        whole = student_points(
-            count * effort.components, size, dof, rng, final
-        )
+        whole = student_points(count * effort.components, size, dof, rng, final)
         return whole.reshape(-1, count, effort.components).swapaxes(1, 2)
 
     adapting = np.stack([points(effort.adapting, final=False)[:-1] for _ in range(3)])

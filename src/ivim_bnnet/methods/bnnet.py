@@ -43,7 +43,9 @@ class _Bank(NamedTuple):
 
 def prepare(problem: Problem) -> Solver:
     path, model, prior = problem.settings.network, problem.model, problem.prior
-    network = store.shipped(model) if path is None else store.stored(path, problem.bvals, model, prior)
+    network = (
+        store.shipped(model) if path is None else store.stored(path, problem.bvals, model, prior)
+    )
     condense = make_condenser(problem.acquisition, model, prior, problem.noise == "rician")
     attempts = [bayes.attempt(problem, effort) for effort in bayes.efforts(len(prior), rough=True)]
     details: dict[str, Any] = {}
@@ -93,7 +95,9 @@ def _propose(
 
 
 @tiled(256)
-def _propose_from_modes(weights: proposal.Weights, modes: Array, _: Design, curves: Curves) -> Proposed:
+def _propose_from_modes(
+    weights: proposal.Weights, modes: Array, _: Design, curves: Curves
+) -> Proposed:
     seen = inputs.along_modes(curves, modes, weights["spectrum"])
     return proposal.propose(weights, seen, jnp.minimum(seen[-1], 0.5)), None
 

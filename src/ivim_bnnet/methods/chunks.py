@@ -50,7 +50,12 @@ class Table(NamedTuple):
 
 
 def fit_in_chunks(
-    solver: Solver, table: Table, inside: np.ndarray, sizes: tuple[int, int], chunk: int, progress: bool
+    solver: Solver,
+    table: Table,
+    inside: np.ndarray,
+    sizes: tuple[int, int],
+    chunk: int,
+    progress: bool,
 ) -> tuple[Voxels, np.ndarray]:
     """The results, and the share of samples that count. `sizes` are the number of the model's
     quantities, and of the distinct volumes that a voxel needs."""

@@ -8,16 +8,16 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ivim_bnnet.methods.attempts import Attempt, escalate
-from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
 from ivim_bnnet.numerics import likelihood
+from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.least_squares import best_fit, scaled_fit
+from ivim_bnnet.numerics.levenberg import slopes
 from ivim_bnnet.numerics.small_matrices import Vector, dot, inverse, symmetric, triangle
 from ivim_bnnet.numerics.weighting import Summary
-from ivim_bnnet.numerics.levenberg import slopes
 
 Array = jax.Array
 

@@ -1,6 +1,5 @@
 """From a method's summary to the public numbers: the data's units, correlations and status bits."""
 
-import math
 from itertools import combinations, pairwise
 
 import jax
@@ -13,7 +12,6 @@ from ivim_bnnet.numerics import likelihood
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
 from ivim_bnnet.numerics.weighting import Summary
-from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
 
 Array = jax.Array

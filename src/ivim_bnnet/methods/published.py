@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.numerics.backend import dense_kernel, in_blocks, kernel, on_cpu
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import diagnose
 from ivim_bnnet.networks.file import Network, alignment, check_bvals, load_network
@@ -19,10 +18,10 @@ from ivim_bnnet.networks.published import network as published
 from ivim_bnnet.networks.published.network import Folded
 from ivim_bnnet.networks.published.recipe import Recipe
 from ivim_bnnet.networks.published.training import cached_published
+from ivim_bnnet.numerics.backend import dense_kernel, in_blocks, kernel, on_cpu
 from ivim_bnnet.numerics.curves import Curves, Samples
 from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.physics.priors import Prior
-from ivim_bnnet.physics.protocol import nominal
 from ivim_bnnet.physics.status import Status
 
 Array = jax.Array
@@ -53,7 +52,9 @@ def prepare(problem: Problem) -> Solver:
     def solve(samples: Samples) -> Voxels:
         signals, (_, curves) = samples.signals.T, condense(samples)
         if samples.weights is not None:  # the network takes every volume
-            likely = condense.nodes.expand @ curves.means[: len(condense.nodes.roots)] * curves.scale
+            likely = (
+                condense.nodes.expand @ curves.means[: len(condense.nodes.roots)] * curves.scale
+            )
             signals = np.where(samples.weights.T > 0, signals, likely)
         return in_blocks(run, (signals, curves), BLOCK if dropout else 4 * BLOCK)
 
@@ -74,7 +75,9 @@ def _network(problem: Problem) -> Network:
         recipe = Recipe.for_method(
             settings.method, prior=problem.prior, noise=noise, seed=settings.seed
         )
-        return cached_published(np.sort(problem.acquisition.shells.nominal), recipe, progress=problem.progress)
+        return cached_published(
+            np.sort(problem.acquisition.shells.nominal), recipe, progress=problem.progress
+        )
     network = load_network(settings.network, "published")
     check_bvals(network, problem.bvals)
     if "passes" in settings.definition.reads and not network.settings["dropout"]:

@@ -1,26 +1,24 @@
 """The segmented fit: D from the high b-values, f from their intercept, then D* alone."""
 
-from functools import partial
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dataclasses import replace
-from ivim_bnnet.physics.acquisition import shells_of
-from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import diagnose
 from ivim_bnnet.methods.requirements import segment_start
 from ivim_bnnet.numerics import likelihood
+from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.least_squares import best_fit, spread_starts
 from ivim_bnnet.numerics.levenberg import Quadratic, gauss_newton, race, slopes
 from ivim_bnnet.numerics.small_matrices import Vector, total
+from ivim_bnnet.physics.acquisition import shells_of
 from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.priors import Prior
-from ivim_bnnet.physics.protocol import nominal
 from ivim_bnnet.physics.status import Status
 
 Array = jax.Array

@@ -92,7 +92,9 @@ def _compiled(function: Callable[..., Any], options: tuple, static: tuple, *_: A
     return jax.jit(fresh, static_argnums=static, compiler_options=dict(options))
 
 
-def _kernel(options: dict[str, Any], function: Callable[..., Any], static_argnums: tuple = ()) -> Any:
+def _kernel(
+    options: dict[str, Any], function: Callable[..., Any], static_argnums: tuple = ()
+) -> Any:
     """`jax.jit` with these options for a CPU, in float32. For outermost functions only."""
 
     @functools.wraps(function)
@@ -137,10 +139,14 @@ def tiled(tile: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
             def fill(i: jax.Array, results: Any) -> Any:
                 put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=-1)
-                return jax.tree.map(lambda a, x: put(a, x, i * tile), results, once(run_tile(cut(i))))
+                return jax.tree.map(
+                    lambda a, x: put(a, x, i * tile), results, once(run_tile(cut(i)))
+                )
 
             shapes = jax.eval_shape(run_tile, cut(0))
-            blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], block_size()), x.dtype), shapes)
+            blank = jax.tree.map(
+                lambda x: jnp.zeros((*x.shape[:-1], block_size()), x.dtype), shapes
+            )
             return jax.lax.fori_loop(0, (count + tile - 1) // tile, fill, blank)
 
         compiled = fused_kernel(run_block)
@@ -169,7 +175,10 @@ def in_blocks(run: Callable[[Any, Any], Any], voxels: Any, size: int) -> Any:
     parts = [
         jax.tree.map(
             np.asarray,
-            run(jax.tree.map(functools.partial(cut, start), voxels), np.int32(min(size, total - start))),
+            run(
+                jax.tree.map(functools.partial(cut, start), voxels),
+                np.int32(min(size, total - start)),
+            ),
         )
         for start in range(0, total, size)
     ]

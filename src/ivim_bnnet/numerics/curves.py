@@ -80,7 +80,9 @@ def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int | None = Non
             whole = curves.map(lambda x, shape=shape: np.zeros(shape[-x.ndim :], np.float32))
         for target, part in zip(whole, curves, strict=True):
             if target is not None:
-                np.atleast_2d(target)[: len(np.atleast_2d(part)), start : start + size] = part[..., :size]
+                np.atleast_2d(target)[: len(np.atleast_2d(part)), start : start + size] = part[
+                    ..., :size
+                ]
     assert whole is not None
     return whole
 
@@ -91,7 +93,9 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
     volumes, filled = sums.count.sum(axis=0), (sums.count > 0).sum(axis=0, dtype=np.float32)
     # The noise that is assumed even where the residual is zero: float32's rounding, unless the
     # model can pass through every sample and the data therefore say nothing about their noise.
-    least = np.float32(np.where(volumes > nodes.unknowns, 1e-5, 5e-3 if noise is None else 1e-5) ** 2)
+    least = np.float32(
+        np.where(volumes > nodes.unknowns, 1e-5, 5e-3 if noise is None else 1e-5) ** 2
+    )
     within = sums.squares.sum(axis=0) + least
     means, smooth, variance = _smooth(nodes, sums, within)
     sway = level = None
@@ -192,7 +196,10 @@ def _smooth(nodes: Nodes, sums: _Sums, within: np.ndarray) -> tuple[np.ndarray, 
     """The means, the curve through them, and the variance about it, by evidence maximisation."""
     means, volumes = sums.means, sums.count.sum(axis=0)
     spare = volumes - (sums.count > 0).sum(axis=0, dtype=np.float32)
-    back, gaps = nodes.modes.T / nodes.roots[:, None], (sums.count == 0).sum(axis=0, dtype=np.float32)
+    back, gaps = (
+        nodes.modes.T / nodes.roots[:, None],
+        (sums.count == 0).sum(axis=0, dtype=np.float32),
+    )
     variance = 1 / volumes * np.ones_like(within)
     along = (nodes.modes * nodes.roots) @ means
     for turn in range(2 if nodes.member.shape[1] - len(means) > 30 else 6):
@@ -227,7 +234,9 @@ def _own_floor(
     overall, high = variance, tail
     for _ in range(3):
         clear = np.clip((overall / high - doubtful) / (certain - doubtful), 0, spare >= 3)
-        level = np.minimum((overall + clear * (high - overall)) * _RICIAN_FLOOR**2, lowest**2) + 1e-14
+        level = (
+            np.minimum((overall + clear * (high - overall)) * _RICIAN_FLOOR**2, lowest**2) + 1e-14
+        )
         relative = magnitude.variance(np, magnitude.signal_power(np, squares / level, shape), shape)
         overall = variance * sums.count.sum(axis=0) / (relative * sums.count).sum(axis=0)
         high = tail / relative[-1]
@@ -248,7 +257,9 @@ def _misfit(
     free = np.where(volumes - filled >= 4, filled, halfway)
     if (free < filled).any():
         beyond = (np.arange(len(means))[:, None] >= free) & (free < filled)
-        rest = rest + (((nodes.modes * nodes.roots) @ means) ** 2 * beyond).sum(axis=0) / mean_variance
+        rest = (
+            rest + (((nodes.modes * nodes.roots) @ means) ** 2 * beyond).sum(axis=0) / mean_variance
+        )
     kinds, kind = np.unique((free - nodes.unknowns) + 1j * (volumes - free), return_inverse=True)
     lack, spare = np.maximum(kinds.real, 1), np.maximum(kinds.imag, 1)
     limit = 1 + fdtri(lack, spare, 1 - POOR_FIT_CHANCE) * lack / spare

@@ -63,7 +63,8 @@ def climb(design: Design, curves: Curves, start: Array, steps: Array) -> tuple[V
         # Far in a tail the prior is straight; a least curvature keeps the width sane.
         bend = [jnp.maximum((a + b) * u * (1 - u), 0.25) for (a, b), u in shapes]
         return Quadratic(
-            curves.freedom / 2 * jnp.log(fit.rss) - jnp.log(likelihood.prior_density(design, units)),
+            curves.freedom / 2 * jnp.log(fit.rss)
+            - jnp.log(likelihood.prior_density(design, units)),
             [precision * d + s for d, s in zip(squares.descent, slope, strict=True)],
             triangle(
                 design.size, lambda i, j: precision * squares.curvature[i][j] + (i == j) * bend[i]

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ivim_bnnet.numerics import likelihood
+from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
 from ivim_bnnet.numerics.levenberg import Quadratic, gauss_newton, race, slopes
-from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.small_matrices import Vector, total
 from ivim_bnnet.physics.model import Role
 

@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from ivim_bnnet.numerics.backend import once
-from ivim_bnnet.numerics.small_matrices import Triangle, Vector, cholesky, dot, solve, total, triangle
+from ivim_bnnet.numerics.small_matrices import (
+    Triangle,
+    Vector,
+    cholesky,
+    dot,
+    solve,
+    total,
+    triangle,
+)
 
 Array = jax.Array
 Steps = Array | int

@@ -11,14 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ivim_bnnet.numerics import likelihood
+from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.least_squares import spread_starts
 from ivim_bnnet.numerics.laplace import climb
-from ivim_bnnet.numerics.levenberg import Quadratic, minimise
-from ivim_bnnet.numerics.backend import once
-from ivim_bnnet.numerics.small_matrices import Triangle, Vector, cholesky, dot, inverse, invert_lower, symmetric, total, triangle
+from ivim_bnnet.numerics.least_squares import spread_starts
+from ivim_bnnet.numerics.small_matrices import (
+    Triangle,
+    Vector,
+    cholesky,
+    dot,
+    inverse,
+    invert_lower,
+    symmetric,
+    total,
+    triangle,
+)
 from ivim_bnnet.numerics.weighting import Weighted, moments, weigh
 
 Array = jax.Array

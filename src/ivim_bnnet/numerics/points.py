@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from scipy.special import chdtr, fdtri, ndtr, ndtri, stdtrit
+from scipy.special import chdtr, fdtri, ndtri
 
 
 @functools.cache

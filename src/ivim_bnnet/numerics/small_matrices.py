@@ -28,7 +28,9 @@ def product(a: jax.Array, b: jax.Array) -> jax.Array:
 def total(rows: jax.Array) -> jax.Array:
     """The sum over the first axis. Written out, a short one vectorises along the others."""
     if len(rows) > 16:
-        return product(jnp.ones((1, len(rows))), rows.reshape(len(rows), -1)).reshape(rows.shape[1:])
+        return product(jnp.ones((1, len(rows))), rows.reshape(len(rows), -1)).reshape(
+            rows.shape[1:]
+        )
     return functools.reduce(jnp.add, list(rows))
 
 

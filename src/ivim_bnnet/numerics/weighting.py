@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from ivim_bnnet.numerics import likelihood
+from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.small_matrices import Triangle, dot, total, triangle
 
 Array = jax.Array

@@ -25,9 +25,15 @@ class Column(NamedTuple):
 COLUMNS = {
     "averages": Column("numbers of averages", "--averages", 0.5, 1024),
     # No diffusion sequence has an echo below 5 ms, so a smaller number is in seconds.
-    "te": Column("echo times", "--te", 5, 1000, " ms", "two echo times or more, at low and at high b"),
-    "cvals": Column("flow weightings", "--cval", 0, 100, " s/mm", "weighted and compensated volumes at low b"),
-    "bvecs": Column("gradient directions", "--bvec", -2, 2, "", "six directions or more, spread over the sphere"),
+    "te": Column(
+        "echo times", "--te", 5, 1000, " ms", "two echo times or more, at low and at high b"
+    ),
+    "cvals": Column(
+        "flow weightings", "--cval", 0, 100, " s/mm", "weighted and compensated volumes at low b"
+    ),
+    "bvecs": Column(
+        "gradient directions", "--bvec", -2, 2, "", "six directions or more, spread over the sphere"
+    ),
 }
 
 

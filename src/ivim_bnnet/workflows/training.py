@@ -1,6 +1,7 @@
 """All of `ivim-bnnet train`: from b-values, and perhaps scans, to a network."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ivim_bnnet.networks.file import Network, alignment, difference
 from ivim_bnnet.networks.published.network import lowest_share
 from ivim_bnnet.networks.published.recipe import Recipe
 from ivim_bnnet.networks.published.training import train_published
-from ivim_bnnet.physics.protocol import nominal, within_jitter
+from ivim_bnnet.physics.protocol import within_jitter
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.workflows.scan.inputs import read_scan
 
@@ -34,20 +35,22 @@ def train(
         raise InputError("Give the b-values with --bval, or scans with --data.")
     given = _load(data[0], None).acquisition.bvals if bval is None else read_bvals(bval)
     estimator = Estimator(given, **settings)  # refuses, and leaves out, just what a fit would
-    chosen, used = estimator.settings, given[estimator.used]
+    chosen, fitted = estimator.settings, estimator.acquisition[estimator.used]
     # Round b-values let the network take any patient's jitter, in either direction.
-    bvals = np.sort(np.where(within_jitter(used, nominal(used)), nominal(used), used))
+    nominal = fitted.shells.nominal
+    bvals = np.sort(np.where(within_jitter(fitted.bvals, nominal), nominal, fitted.bvals))
     named = {*choices, *(["data"] if data else []), *(["noise"] if chosen.noise != "auto" else [])}
 
-    if chosen.method == "bnnet":
+    if chosen.definition.network == "calibrated":
         if others := sorted(named - {"dropout"}):
             raise InputError(
                 f"--{others[0]} applies only to --method bnnet-paper and ivim-net. A bnnet "
                 "network learns from simulations, of every SNR and both kinds of noise."
             )
-        return train_calibrated(
-            bvals, estimator.model, estimator.prior, seed=chosen.seed, progress=progress, **choices
+        network = train_calibrated(
+            fitted, estimator.model, estimator.prior, seed=chosen.seed, progress=progress, **choices
         )
+        return replace(network, bvals=bvals)
 
     if data and (simulated := sorted(named & {"snr", "noise"})):
         raise InputError(f"--{simulated[0]} shapes a simulation, and --data replaces that.")
@@ -55,7 +58,7 @@ def train(
     recipe = Recipe.for_method(
         chosen.method, prior=estimator.prior, noise=noise, seed=chosen.seed, **choices
     )
-    if chosen.method == "bnnet-paper" and not recipe.dropout:
+    if "passes" in chosen.definition.reads and not recipe.dropout:
         raise InputError("bnnet-paper needs dropout. For a network without, use --method ivim-net.")
     rng, parts = np.random.default_rng(chosen.seed), []
     for path in data:

@@ -48,7 +48,10 @@ def initial_weights(inputs: int, size: int, rng: np.random.Generator) -> dict[st
     """Matrices are (outputs, inputs). The heads start at zero: a standard Student-t."""
     hidden = (*[64 if size <= 3 else 128] * 3, _DROPPED)
     layers = {f"hidden{i}": shape for i, shape in enumerate(pairwise((inputs, *hidden)))}
-    heads = {"shape": (hidden[-2], 4 * size + 3 * size * (size - 1) // 2), "pass": (_DROPPED, 2 * size)}
+    heads = {
+        "shape": (hidden[-2], 4 * size + 3 * size * (size - 1) // 2),
+        "pass": (_DROPPED, 2 * size),
+    }
     weights = {}
     for name, (before, after) in (layers | heads).items():
         gain = 1.4 / before**0.5 * (name in layers)

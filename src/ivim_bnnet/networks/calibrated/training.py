@@ -15,7 +15,12 @@ from tqdm import tqdm
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.networks.calibrated import proposal
-from ivim_bnnet.networks.calibrated.examples import GROUP, examples, random_acquisition, random_prior
+from ivim_bnnet.networks.calibrated.examples import (
+    GROUP,
+    examples,
+    random_acquisition,
+    random_prior,
+)
 from ivim_bnnet.networks.calibrated.store import DROPOUT, settings_of, shipped_path
 from ivim_bnnet.networks.file import Network, save_network
 from ivim_bnnet.numerics.backend import fused_kernel
@@ -62,7 +67,9 @@ def train_shipped(model: Model, steps: int = 150_000, priors: int = 16) -> Netwo
         for prior, count in zip(chosen, shares, strict=True)
         for _ in range(count)
     ]
-    weights, settings = _learn(groups, len(model.parameters), DROPOUT, steps, rng, sys.stderr.isatty())
+    weights, settings = _learn(
+        groups, len(model.parameters), DROPOUT, steps, rng, sys.stderr.isatty()
+    )
     return Network("calibrated", np.empty(0), settings | {"model": model.name}, weights)
 
 

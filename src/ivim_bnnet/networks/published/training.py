@@ -13,8 +13,8 @@ from ivim_bnnet.networks.cache import cached
 from ivim_bnnet.networks.file import Network
 from ivim_bnnet.networks.published import network as published
 from ivim_bnnet.networks.published.recipe import MAX_WIDTH, SCHEDULES, Recipe
+from ivim_bnnet.numerics.backend import dense_kernel
 from ivim_bnnet.physics.simulation import simulate
-from ivim_bnnet.runtime import kernel
 
 BATCH = 128
 PATIENCE = 10  # epochs
@@ -24,11 +24,6 @@ VALIDATION_VOXELS = 4096  # of the tenth that is held out
 FEWEST_VOXELS = 2 * BATCH
 
 Weights = dict[str, Any]
-# Dense layers run twice as fast with XLA's own choices as with those for the sampling kernels.
-dense_kernel = functools.partial(
-    kernel,
-    compiler={"xla_cpu_experimental_ynn_fusion_type": None, "xla_cpu_use_fusion_emitters": None},
-)
 
 
 def cached_published(bvals: np.ndarray, recipe: Recipe, *, progress: bool = False) -> Network:

@@ -19,12 +19,11 @@ def has_floor(data: np.ndarray) -> bool:
         some = np.where(np.isfinite(some), some, 0).astype(np.float32)
     # A whole curve of one negative value marks what a program left out.
     some = some[some.max(axis=1) > some.min(axis=1)]
-    # Among the samples near zero, noise about zero has about as many below as above. The density
-    # of magnitudes falls to nothing there, and ringing leaves only a thin, shallow tail.
     depths = -some[some < 0]
     if depths.size < 3:
         return True
+    # Signed noise has a density that runs smoothly through zero. That of magnitudes ends there,
+    # stray values have no neighbours across it, and ringing is far weaker than any noise.
     reach = np.median(depths)
-    above = np.count_nonzero((some > 0) & (some <= reach))
-    magnitudes = np.count_nonzero((some > 0) & (some <= 4 * reach))
-    return bool(depths.size / 2 < 0.2 * above or depths.size < 0.002 * magnitudes)
+    below, above = depths.size / 2, np.count_nonzero((some > 0) & (some <= reach))
+    return not (below / 3 <= above <= 5 * below and reach > 1e-3 * np.quantile(some[:, 0], 0.99))
