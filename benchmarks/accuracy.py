@@ -4,6 +4,7 @@ Run from the repository's root: python -m benchmarks.accuracy [SECTION ...] [--d
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from statistics import NormalDist
 
@@ -14,10 +15,11 @@ from benchmarks import datasets
 from benchmarks.datasets import NAMES, PROTOCOLS, row
 from benchmarks.exact import exact_posterior
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
-from ivim_bnnet.methods.bnnet import ENOUGH, network_attempt
+from ivim_bnnet.methods.bnnet import ENOUGH, network_attempts
 from ivim_bnnet.methods.contract import Problem
-from ivim_bnnet.networks.calibrated.training import train_calibrated
-from ivim_bnnet.numerics.design import make_design
+from ivim_bnnet.networks.calibrated.store import shipped
+from ivim_bnnet.numerics.curves import Samples
+from ivim_bnnet.numerics.design import make_condenser
 
 PUBLISHED = ivim.PUBLISHED_BVALS
 
@@ -161,26 +163,31 @@ def models(_):
     row("Model", "Parameters", "SNR 20", "SNR 50")
     for model, bvals in datasets.MODEL_PROTOCOLS.items():
         estimator = ivim.Estimator(bvals, model=model)
-        names = estimator.model.names[:-1]
+        names = [q.name for q in estimator.model.shown[:-1]]
         scores = (ivim.accuracy(estimator, snr, voxels=10000, seed=snr) for snr in (20, 50))
         row(model, " / ".join(names), *(coverage(s, names) for s in scores))
 
 
-def dropout(_):
-    row("Rate", "Median effective passes", "Voxels sent to the second round")
-    given = ivim.Estimator(PUBLISHED)
-    problem = Problem(PUBLISHED, given.model, given.prior, "rician", given.settings, False)
-    design = make_design(PUBLISHED, given.model, given.prior, rician=True)
-    signals, _ = ivim.simulate(PUBLISHED, 10000, 30, prior="broad", noise="rician")
-    for rate in (0, 0.05, 0.1, 0.2, 0.4):
-        network = train_calibrated(PUBLISHED, given.model, given.prior, dropout=rate)
-        _, effective = network_attempt(problem, design, network).run(signals)
-        row(rate, f"{np.median(effective):.0f}", f"{np.mean(effective < ENOUGH):.1%}")
+def effective_sizes(estimator, network, signals):
+    """Of the passes alone. A later attempt would hide a network that proposes badly."""
+    given = estimator.acquisition, estimator.model, estimator.prior
+    problem = Problem(*given, "rician", estimator.settings, False)
+    condense = make_condenser(*given, floor=True)
+    return network_attempts(problem, condense, network)[0].run(*condense(Samples(signals)))[1]
+
+
+def proposals(_):
+    row("Volumes", "SNR", "Median effective sample size", "Voxels that need a second attempt")
+    for count, snr in product((6, 18, 104), (10, 50, 2000)):
+        estimator = ivim.Estimator(PROTOCOLS[count])
+        signals, _ = ivim.simulate(PROTOCOLS[count], 10000, snr, noise="rician")
+        sizes = effective_sizes(estimator, shipped(estimator.model), signals)
+        row(count, snr, f"{np.median(sizes):.0f}", f"{np.mean(sizes < ENOUGH):.1%}")
 
 
 if __name__ == "__main__":
     sections = {
-        f.__name__: f for f in (limit, protocols, rician, osipi, real, lsq, models, dropout)
+        f.__name__: f for f in (limit, protocols, rician, osipi, real, lsq, models, proposals)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default: all")

@@ -17,10 +17,17 @@ PROTOCOLS = {
     150: np.repeat([0.0, 10, 25, 50, 100, 200, 300, 400, 500], [30] + [18] * 4 + [12] * 4),
 }
 JITTERED = _rng.permutation(PROTOCOLS[104] * _rng.uniform(0.96, 1.04, 104))
+_SHELLS = np.array([0.0, 10, 20, 50, 100, 200, 400, 800])
+_SIX = np.array([[1, 1, 0], [1, -1, 0], [1, 0, 1], [1, 0, -1], [0, 1, 1], [0, 1, -1]]) / 2**0.5
 MODEL_PROTOCOLS = {
     "adc": PROTOCOLS[104],
     "kurtosis": np.append(PROTOCOLS[18], [1200, 1500, 2000, 2500]),
     "triexp": PROTOCOLS[104],
+    "t2": ivim.Acquisition(np.tile(_SHELLS, 6), te=np.repeat([50, 70, 90], 16)),
+    "ballistic": ivim.Acquisition(
+        np.tile(_SHELLS, 6), cvals=np.tile(np.append(np.sqrt(0.04 * _SHELLS), [0] * 8), 3)
+    ),
+    "tensor": ivim.Acquisition(np.repeat(_SHELLS, 6), bvecs=np.tile(_SIX, (8, 1))),
 }
 NAMES = ("D", "f", "Dstar")
 

@@ -104,7 +104,7 @@ def test_status_bits(estimator):
     noise = np.hypot(*rng.normal(0, 0.01, (2, 104)))
     bump = SIGNALS[0] + 0.3 * (BVALS == 150)
     signals = np.array(
-        [SIGNALS[0], np.zeros(104), np.where(BVALS == 75, np.nan, 1), noise, bump, SIGNALS[0]]
+        [SIGNALS[0], np.zeros(104), np.where(BVALS > 10, np.nan, 1), noise, bump, SIGNALS[0]]
     )
     fit = estimator.fit(signals, mask=[0, 1, 1, 1, 1, 1])
     assert fit.status[:3].tolist() == [Status.OUTSIDE_MASK, Status.INVALID, Status.INVALID]

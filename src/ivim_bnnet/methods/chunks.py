@@ -78,9 +78,13 @@ def fit_in_chunks(
         if weights is not None:
             kept[rows] = np.count_nonzero(weights, axis=1) / len(repeats)
             valid &= np.count_nonzero(weights @ distinct, axis=1) >= min(needed, distinct.shape[1])
-        if valid.any():
-            results = solver.solve(samples if valid.all() else table.take(rows[valid]))
-            where = _compact(rows[valid])
+        # Voxels with a gap go apart, so that the others' arithmetic is the same as without them.
+        gap = (
+            np.zeros_like(valid) if weights is None or table.weights is not None else kept[rows] < 1
+        )
+        for some in filter(np.any, (valid & ~gap, valid & gap)):
+            results = solver.solve(samples if some.all() else table.take(rows[some]))
+            where = _compact(rows[some])
             for whole, part in zip(out, results, strict=True):
                 whole[..., where] = part
         bar.update(len(rows))

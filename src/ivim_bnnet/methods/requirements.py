@@ -27,8 +27,7 @@ def check_protocol(
     if settings.network is not None and not method.network:
         raise InputError(f"The {method.name} method uses no network. Leave out --network.")
     fitted, bvals = acquisition[used], acquisition.bvals
-    model.inputs(fitted)  # names a column that is missing
-    _check_mixtures(fitted, model)
+    check_columns(fitted, model)
     if problem := _shortfall(fitted.shells.values, model, settings):
         shells = acquisition.shells.values
         if model.named(Role.PERFUSION) and shells.size == 2 and shells[1] > LOW_B:
@@ -49,8 +48,9 @@ def segment_start(shells: np.ndarray, split_b: float) -> float:
     return min(split_b, max(shells[1], LOW_B / 2)) if shells.size == 3 else split_b
 
 
-def _check_mixtures(acquisition: Acquisition, model: Model) -> None:
-    """A model that does not know a column would take its changes for diffusion or perfusion."""
+def check_columns(acquisition: Acquisition, model: Model) -> None:
+    """Refuse a column that is missing, or one whose changes the model would take for decay."""
+    model.inputs(acquisition)
     mixed = {}
     # Half a millisecond changes a liver's signal by over 1%.
     if acquisition.te is not None and np.ptp(acquisition.te) > 0.5:
@@ -72,7 +72,7 @@ def _check_mixtures(acquisition: Acquisition, model: Model) -> None:
 
 
 def _check_determined(acquisition: Acquisition, model: Model) -> None:
-    """Refuse if typical tissues can trade parameters against each other with no change in signal."""
+    """Refuse if typical tissue can trade parameters against each other with no change in signal."""
     inputs, size = model.inputs(acquisition), len(model.parameters)
     words = " and ".join(COLUMNS[name].words for name in model.columns)
     typical = np.array([p.typical for p in model.parameters])

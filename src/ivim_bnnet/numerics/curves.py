@@ -1,9 +1,9 @@
 """A voxel's samples condensed to what a fit needs, and the noise that goes with them."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, fdtri
 
 from ivim_bnnet.numerics.nodes import Nodes
 from ivim_bnnet.physics import magnitude
@@ -64,7 +64,7 @@ def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int | None = Non
     """`floor` says whether the noise floor is modelled. Empty nodes are added up to `rows`."""
     count = len(samples.signals)
     whole = None
-    # Blocks of one shape and order: BLAS then does the same arithmetic for a voxel wherever it is.
+    # Blocks of one shape: NumPy then does the same arithmetic for a voxel wherever it is.
     for start in range(0, count, _BLOCK):
         size = min(_BLOCK, count - start)
 
@@ -145,35 +145,44 @@ def _by_node(nodes: Nodes, levels: np.ndarray) -> np.ndarray:
     return np.float32(np.sqrt(nodes.member @ levels**2 / nodes.member.sum(axis=1)))[:, None]
 
 
+def _times(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """A product that rounds a column the same way wherever it stands, as BLAS's does not."""
+    return np.einsum("ij,jn->in", matrix, columns)
+
+
 def _tally(nodes: Nodes, samples: Samples) -> tuple[np.ndarray, _Sums]:
     """Each curve's length, and its sums at length 1."""
-    signals, member = np.ascontiguousarray(samples.signals.T), nodes.member
-    per_volume = np.ones(len(signals), np.float32)
-    if samples.noise is not None:
-        per_volume = np.float32(samples.noise.levels) ** -2
-    weighted = member * per_volume
+    node, order = np.nonzero(nodes.member)
+    groups = [slice(*ends) for ends in pairwise(np.searchsorted(node, range(len(nodes.roots) + 1)))]
+
+    def sums(*factors: np.ndarray) -> np.ndarray:
+        rule = ",".join(["vn"] * len(factors)) + "->n"
+        return np.stack([np.einsum(rule, *(x[group] for x in factors)) for group in groups])
+
+    signals = np.ascontiguousarray(samples.signals.T[order])
     # So that squares can neither overflow nor vanish.
     peak = np.maximum(signals.max(axis=0), -signals.min(axis=0))
-    signals = signals * (1 / peak)
-    if samples.weights is None:
-        weight, count = weighted.sum(axis=1)[:, None], member.sum(axis=1)[:, None]
-        means = weighted @ signals / weight
+    signals *= 1 / peak
+    weights = None if samples.weights is None else np.ascontiguousarray(samples.weights.T[order])
+    if samples.noise is not None:
+        precision = np.float32(samples.noise.levels[order, None]) ** -2
+        weights = precision * (np.ones_like(peak) if weights is None else weights)
+    if weights is None:
+        weight = count = nodes.member.sum(axis=1)[:, None]
+        means = sums(signals) / weight
     else:
-        weights = np.ascontiguousarray(samples.weights.T)
-        weight, count = weighted @ weights, member @ np.sign(weights)
-        means = weighted @ (weights * signals) / (weight + 1e-20)
-        # A node's samples that are left may lie to one side of its centre.
-        offsets = (nodes.expand - member.T) @ _fill(nodes, means, weight, 1e-4)
-        means -= weighted @ (weights * offsets) / (weight + 1e-20)
-        means = _fill(nodes, means, weight, 1e-4)
+        weight, count = sums(weights), sums(np.sign(weights))
+        means = _fill(nodes, sums(weights, signals) / (weight + 1e-20), weight, 1e-4)
+    if np.abs(slopes := (nodes.expand - nodes.member.T)[order]).max() > 1e-6:
+        signals -= _times(slopes, means)  # each sample moves along the curve to its node
+        moved = sums(signals) if weights is None else sums(weights, signals)
+        means = np.where(weight > 0, moved / (weight + 1e-20), means)
     # Subtracting sums of squares instead would cancel in float32 at high SNR.
-    signals -= nodes.expand @ means
-    signals *= signals
-    if samples.weights is not None:
-        signals *= weights
-    squares = weighted @ signals
+    for group, mean in zip(groups, means, strict=True):
+        signals[group] -= mean
+    squares = sums(signals, signals if weights is None else signals * weights)
     length = np.sqrt((weight * means**2 + squares).sum(axis=0)) + 1e-10
-    return peak * length, _Sums(means / length, squares / length**2, weight, count)
+    return peak * length, _Sums(means * (1 / length), squares * length**-2, weight, count)
 
 
 def _fill(nodes: Nodes, means: np.ndarray, weight: np.ndarray, variance: Any) -> np.ndarray:
@@ -201,16 +210,20 @@ def _smooth(nodes: Nodes, sums: _Sums, within: np.ndarray) -> tuple[np.ndarray, 
         (sums.count == 0).sum(axis=0, dtype=np.float32),
     )
     variance = 1 / volumes * np.ones_like(within)
-    along = (nodes.modes * nodes.roots) @ means
+    along = _times(nodes.modes * nodes.roots, means)
     for turn in range(2 if nodes.member.shape[1] - len(means) > 30 else 6):
         if turn == 4 and gaps.any():
             means = _fill(nodes, means, sums.weight, variance)
-            along = (nodes.modes * nodes.roots) @ means
+            along = _times(nodes.modes * nodes.roots, means)
         share = variance / (variance + nodes.spectrum[:, None])
-        residual = back @ (share * along)
+        residual = _times(back, share * along)
         free = spare + np.maximum(share.sum(axis=0) - gaps, 0.1)
         variance = np.minimum((within + (sums.weight * residual**2).sum(axis=0)) / free, 1)
-    return means, means - back @ (variance / (variance + nodes.spectrum[:, None]) * along), variance
+    return (
+        means,
+        means - _times(back, variance / (variance + nodes.spectrum[:, None]) * along),
+        variance,
+    )
 
 
 def _own_floor(
@@ -222,6 +235,8 @@ def _own_floor(
     of the volumes is clearly below the overall one it gives sigma, and no floor is above the
     lowest signal.
     """
+    from scipy.special import chdtri
+
     repeats = nodes.member.sum(axis=1)
     dark = np.cumsum(repeats) > 0.75 * repeats.sum()
     spare = np.maximum(sums.count[dark] - 1, 0).sum(axis=0)
@@ -253,12 +268,15 @@ def _misfit(
 ) -> np.ndarray:
     """The F-test's limit, against a free curve: the node means where repeats or the scan give the
     noise, and otherwise as many modes as leave half of the spare samples to measure it."""
+    from scipy.special import fdtri
+
     halfway = np.minimum(filled, (volumes + nodes.unknowns) // 2)
     free = np.where(volumes - filled >= 4, filled, halfway)
     if (free < filled).any():
         beyond = (np.arange(len(means))[:, None] >= free) & (free < filled)
         rest = (
-            rest + (((nodes.modes * nodes.roots) @ means) ** 2 * beyond).sum(axis=0) / mean_variance
+            rest
+            + ((_times(nodes.modes * nodes.roots, means)) ** 2 * beyond).sum(axis=0) / mean_variance
         )
     kinds, kind = np.unique((free - nodes.unknowns) + 1j * (volumes - free), return_inverse=True)
     lack, spare = np.maximum(kinds.real, 1), np.maximum(kinds.imag, 1)

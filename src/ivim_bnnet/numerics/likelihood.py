@@ -78,7 +78,7 @@ def log_posterior(
 ) -> Array:
     """That of the latent variables, times `factor`, with S0 and sigma integrated out.
 
-    `factor` holds `first_signal`, since the prior is flat in the brightest signal that was measured.
+    `factor` holds `first_signal`, since the prior is flat in the brightest measured signal.
     """
     spread = jnp.log(prior_density(design, units) * factor * jax.lax.rsqrt(fit.power) + 1e-37)
     density = spread - 0.5 * curves.freedom * jnp.log(fit.rss)
