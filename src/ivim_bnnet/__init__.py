@@ -1,7 +1,7 @@
 """IVIM maps from diffusion MRI, with an uncertainty for every voxel."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ivim_bnnet.analysis.accuracy import Accuracy, accuracy, score
 from ivim_bnnet.analysis.planning.precision import protocol_precision
