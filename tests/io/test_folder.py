@@ -1,10 +1,12 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import pytest
 
 from ivim_bnnet import InputError
-from ivim_bnnet.io.folder import files_in, staged, write_json
+from ivim_bnnet.io.folder import files_in, read_json, staged, write_json
 
 RECORD = "fit.json"
 
@@ -86,3 +88,48 @@ def test_stopping_at_any_step_never_looks_complete_and_can_be_redone(tmp_path, m
         assert not (out / RECORD).exists() or content(out) in (old, new)
         write(out, {"S0": "3"})
         assert content(out) == {"S0": "3"}
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_second_writer_at_any_step_leaves_one_whole_result(tmp_path, monkeypatch, overwrite):
+    first, second = {"D": "1", "f": "1", "K": "1"}, {"D": "2", "f": "2", "S0": "2"}
+    for stop in range(6):
+        out, steps, rivals = tmp_path / str(stop), itertools.count(), []
+
+        def replace(*args, act=Path.replace, out=out, steps=steps, stop=stop, rivals=rivals):
+            if current_thread() is main_thread() and next(steps) == stop:
+                rivals.append(pool.submit(write, out, second, overwrite=overwrite))
+                wait(rivals, timeout=0.05)  # long enough for it to finish, if nothing holds it
+            return act(*args)
+
+        with ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", replace)
+            write(out, first, overwrite=overwrite)
+        if overwrite:
+            rivals[0].result()
+        else:
+            with pytest.raises(InputError, match="earlier results"):
+                rivals[0].result()
+        assert content(out) == (second if overwrite else first)
+        assert {*read_json(out / RECORD)["files"]} == {*content(out), RECORD}
+
+
+def test_a_writer_that_was_taken_for_dead_replaces_nothing(tmp_path):
+    write(tmp_path, {"D": "1", "f": "1"})
+    with pytest.raises(OSError, match="took over"), staged(tmp_path, RECORD, overwrite=True) as own:
+        write(tmp_path, {"D": "2", "f": "2"})
+        own.mkdir(parents=True)
+        write_json(own / RECORD, {"files": [RECORD]})
+    assert content(tmp_path) == {"D": "2", "f": "2"}
+
+
+def test_a_loop_of_links_is_an_input_error(tmp_path):
+    loop = tmp_path / "loop"
+    loop.symlink_to("loop")
+    for out in (loop, loop / "maps"):
+        with pytest.raises(InputError, match="not a folder"):
+            write(out, {"D": "1"})
+    write(tmp_path, {"D": "1"})
+    write_json(tmp_path / RECORD, {"files": ["loop/D"]})
+    write(tmp_path, {"D": "2"}, inputs=[loop])
+    assert content(tmp_path) == {"D": "2"}

@@ -2,19 +2,23 @@
 
 A command's record, such as fit.json, is the first file to go and the last to arrive, so a folder
 that has it is complete. A hidden list names the files that the command wrote. Only those are ever
-replaced or removed.
+replaced or removed. Writers of one record take turns.
 """
 
+import glob
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.locks import lock_on
+
+_UNFINISHED = ".{}.unfinished-"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -27,7 +31,14 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     """Write JSON that people can read too."""
-    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    text = json.dumps(content, indent=2, ensure_ascii=False)
+    # A name from a file system that is not in UTF-8 is kept, in JSON's own escapes.
+    path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def real(path: str | Path) -> Path:
+    """Without links. Before Python 3.13, `Path.resolve` raises RuntimeError at a loop of them."""
+    return Path(os.path.realpath(path))
 
 
 def files_in(folder: Path) -> list[str]:
@@ -49,21 +60,34 @@ def check_output(
         raise InputError(f"{nearest}: This is not a folder. Give a folder with -o.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"{nearest}: This folder cannot be written to. Give another with -o.")
-    earlier = _earlier(out, record)
-    if foreign := [n for n in (record, *names) if n not in earlier and os.path.lexists(out / n)]:
+    # In this order, since another run may be moving in: it lists a file before that appears.
+    present = [name for name in (record, *names) if os.path.lexists(out / name)]
+    listed = _listed(out, record)
+    if foreign := [name for name in present if name not in listed or (out / name).is_dir()]:
         raise InputError(
             f"{out}: {', '.join(foreign[:5])} would be replaced, and this command has no record "
             "of writing that. Move it, or give another folder with -o."
         )
+    earlier = _earlier(out, record)
     if earlier and not overwrite:
         raise InputError(
             f"{out}: This folder holds earlier results. Give another with -o, or replace them "
             "with --overwrite."
         )
-    replaced = {(out / name).resolve() for name in earlier}
+    replaced = {real(out / name) for name in earlier}
     for path in inputs:
-        if Path(path).resolve() in replaced:
+        if real(path) in replaced:
             raise InputError(f"{path}: This input would be replaced. Give another folder with -o.")
+
+
+@contextmanager
+def claimed(record: Path) -> Iterator[None]:
+    """Keep other writers off `record` and its files. This makes the folder, if there is none."""
+    with lock_on(record):
+        # What a killed writer left may be the room that this one needs.
+        for abandoned in record.parent.glob(glob.escape(_UNFINISHED.format(record.name)) + "*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        yield
 
 
 @contextmanager
@@ -73,20 +97,21 @@ def staged(
     """A folder to write into. Its files, `record` among them, move to `out` if all goes well."""
     check_output(out, record, overwrite=overwrite, inputs=inputs)
     created = [path for path in (out, *out.parents) if not path.exists()]
-    out.mkdir(parents=True, exist_ok=True)
-    prefix = f".{record}.unfinished-"
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=out))
-    try:
+    with ExitStack() as cleanup:
+        for path in reversed(created):
+            cleanup.callback(_remove_if_empty, path)
+        cleanup.enter_context(claimed(out / record))
+        own = Path(tempfile.mkdtemp(prefix=_UNFINISHED.format(record), dir=out))
+        cleanup.callback(shutil.rmtree, own, ignore_errors=True)
+        folder, witness = own / "files", own / "witness"
+        folder.mkdir()
+        witness.touch()
         yield folder
         names = files_in(folder)
+        if not witness.exists():
+            raise OSError(f"{out}: This run stood still for so long that another took over.")
         check_output(out, record, overwrite=overwrite, inputs=inputs, names=names)
         _move_in(folder, out, record, names)
-        for abandoned in out.glob(f"{prefix}*"):  # of runs that were killed
-            shutil.rmtree(abandoned, ignore_errors=True)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        for path in created:
-            _remove_if_empty(path)
 
 
 def _move_in(folder: Path, out: Path, record: str, names: list[str]) -> None:
@@ -111,15 +136,15 @@ def _list_name(record: str) -> str:
     return f".{record}.files"
 
 
-def _earlier(out: Path, record: str) -> set[str]:
-    """The files of an earlier run that are still there. A copy may lack the hidden list."""
+def _listed(out: Path, record: str) -> set[str]:
+    """The files that earlier runs claim. A copy may lack the hidden list."""
     lists = [read_json(out / name).get("files") for name in (_list_name(record), record)]
     names = {str(name) for listed in lists if isinstance(listed, list) for name in listed}
-    return {
-        name
-        for name in names
-        if (out / name).is_file() and (out / name).parent.resolve().is_relative_to(out.resolve())
-    }
+    return {name for name in names if real((out / name).parent).is_relative_to(real(out))}
+
+
+def _earlier(out: Path, record: str) -> set[str]:
+    return {name for name in _listed(out, record) if (out / name).is_file()}
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from ivim_bnnet.errors import InputError, InputWarning
+from ivim_bnnet.locks import lock_on
 from ivim_bnnet.networks.file import Network, fingerprint, load_network, save_network
 from ivim_bnnet.runtime import cache_folder
 
@@ -23,8 +23,8 @@ def cached(
         return load_network(path, kind)
     with contextlib.ExitStack() as held:
         # The lock only saves others from training too. Writing is safe without it.
-        with contextlib.suppress(OSError, NotImplementedError):
-            held.enter_context(FileLock(path.with_suffix(".lock")))
+        with contextlib.suppress(OSError):
+            held.enter_context(lock_on(path))
         with contextlib.suppress(InputError, OSError):  # another process may have been quicker
             return load_network(path, kind)
         network = train()
