@@ -67,7 +67,7 @@ def test_other_files_are_refused_with_the_reason(saved, tmp_path, monkeypatch):
         load_network(saved)
     newer = json.dumps({"format_version": file.FORMAT_VERSION + 1})
     safetensors.numpy.save_file(weights, saved, {"ivim-bnnet": newer})
-    with pytest.raises(InputError, match="format version 2.*Upgrade"):
+    with pytest.raises(InputError, match="format version 3.*Upgrade"):
         load_network(saved)
 
 

@@ -15,7 +15,7 @@ import safetensors.numpy
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.protocol import describe, transfer, within_jitter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 held a calibrated network of another architecture
 _HEADER = "ivim-bnnet"  # the one metadata entry: safetensors writes several in no fixed order
 _METHODS = {"published": "bnnet-paper or ivim-net", "calibrated": "bnnet"}
 
@@ -158,7 +158,7 @@ def check_bvals(network: Network, bvals: np.ndarray) -> None:
     if found := difference(network.bvals, bvals):
         raise InputError(
             f"The network was trained for other b-values ({network.bvals.size} volumes; there are "
-            f"{bvals.size} to fit). {found} Leave out --network to train one for this protocol."
+            f"{bvals.size} to fit). {found} Leave out --network, or train one for this protocol."
         )
 
 
