@@ -86,6 +86,7 @@ def test_every_output_holds_what_the_api_gives(fit):
     kinds = {"": api.estimate, "_std": api.std, "_low": api.low, "_high": api.high}
     wanted = {name + end: kind[name] for name in NAMES for end, kind in kinds.items()}
     wanted |= {"sigma": api.sigma, "status": api.status, "uncertain": api.uncertain}
+    wanted["kept"] = api.kept
     pairs = [[NAMES.index(name) for name in pair] for pair in fit.record["correlation_pairs"]]
     wanted["correlation"] = np.stack([api.correlation[..., i, j] for i, j in pairs], axis=-1)
     for name, values in wanted.items():
@@ -109,7 +110,10 @@ def test_settings_reach_the_fit(fit):
     (fit.folder / "prior.toml").write_text("D = [1.5e-3, 3e-3]")
     maps = fit.maps("--prior", fit.folder / "prior.toml", "--level", 0.5, "--seed", 3)
     assert maps["D"].min() == pytest.approx(1.5e-3, rel=1e-3)
-    assert (fit.record["settings"]["level"], fit.record["settings"]["seed"]) == (0.5, 3)
+    assert (fit.record["settings"]["level"], fit.record["settings"]["seed"]) == (
+        0.5,
+        None,
+    )  # unused
     assert fit.record["prior"]["D"]["high"] == 3e-3
 
 
@@ -230,7 +234,7 @@ def test_earlier_results_survive_all_but_a_finished_overwrite(fit, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("ivim_bnnet.workflows.scan.fit.write_image", full_disk)
+        patch.setattr("ivim_bnnet.io.results.write_image", full_disk)
         assert fit.run("--overwrite") == 1 and "No space left" in fit.said
     assert {path.name: path.read_bytes() for path in fit.out.iterdir()} == before
 

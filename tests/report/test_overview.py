@@ -1,52 +1,108 @@
+import re
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 
-from ivim_bnnet.report.overview import find_outliers, write_overview
+from ivim_bnnet.analysis.study import Contrast, Visit, contrast_rows, gather, repeatability_rows
+from ivim_bnnet.report.overview.page import Entry, write_overview
 
-ODD = "sub-<b id=mine>#1 100%?"
-
-
-def study(values):
-    names = [*(f"sub-{i}" for i in range(len(values) - 1)), ODD]
-    rows = [
-        {"scan": name, "region": "liver", "parameter": "f", "estimate": x, "low": x - 0.01}
-        | {"high": str(x + 0.01)}
-        for name, x in zip(names, values, strict=True)
-    ]
-    return rows, [{"scan": name, "report": f"{name}/report.html"} for name in names]
+ODD = "<b id=mine>#1 100%?</script>"
+SUMMARY = {"verdict": "usable", "doubts": [], "snr": 30.0, "poor_fit": 0.01}
+REASON = "<i>The file</i> sub-x/ses-1/dwi/sub-x_ses-1_acq-freebreathing_dwi.nii.gz is cut off."
+REGIONS = ("liver", "spleen", "kidney", "pancreas")
 
 
-def test_the_page_lists_outliers_and_failures_and_links_each_report(tmp_path, visit):
-    rows, scans = study([0.25, 0.27, 0.22, 0.24, 0.26, 0.6])
-    scans.append({"scan": "sub-x", "error": "<i>cut off</i>"})
-    (tmp_path / ODD).mkdir()
-    (tmp_path / ODD / "report.html").write_text("<h1>found</h1>")
-    write_overview(tmp_path / "group.html", rows, scans)
-    page = visit(tmp_path / "group.html")
-    assert page.locator("#outliers a").all_inner_texts() == [ODD]
+def write(path, values, sessions=1, regions=REGIONS[:1], notes=None, failed=True):
+    """`values` are f by subject. The last subject has an odd name."""
+    rng, rows, visits = np.random.default_rng(0), [], []
+    for i, (label, f) in enumerate(zip([*range(len(values) - 1), ODD], values, strict=True)):
+        for session in range(sessions):
+            visit = Visit(f"sub-{label}_ses-{session}", {"sub": str(label), "ses": str(session)})
+            visits.append(visit)
+            for region in regions:
+                for name, x in (("D", 1e-3), ("f", f), ("Dstar", 0.05)):
+                    x *= 1 + 0.03 * rng.normal() * (sessions > 1)
+                    note = (notes or {}).get(i, "") if name == "f" else ""
+                    rows.append(
+                        {"scan": visit.scan, "model": "biexp", "verdict": "usable", "note": note}
+                        | {"region": region, "parameter": name, "level": 0.9}
+                        | {"estimate": x, "low": 0 if note else 0.96 * x, "high": 1.04 * x}
+                    )
+    scans = [Entry(v.scan, f"{v.scan.replace('/', '')}/report.html", SUMMARY) for v in visits]
+    scans += [Entry("sub-x", error=REASON)] * failed
+    series, contrast = gather(rows, visits), None
+    if sessions > 1:
+        labels = {visit.scan: f"ses-{visit.entities['ses']}" for visit in visits}
+        contrast = Contrast("session", ["ses-0", "ses-1"], labels)
+    contrasts = contrast_rows(series, contrast) if contrast else []
+    write_overview(path, scans, series, repeatability_rows(series), contrasts, contrast)
+    return path
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    path = tmp_path_factory.mktemp("overview") / "group.html"
+    return write(path, np.linspace(0.2, 0.3, 10), sessions=2, regions=REGIONS)
+
+
+def test_outliers_and_failures_are_listed_and_the_keyboard_reaches_a_report(tmp_path, visit):
+    folder = tmp_path / f"sub-{ODD}_ses-0".replace("/", "")
+    folder.mkdir()
+    (folder / "report.html").write_text("<h1>found</h1>")
+    page = visit(write(tmp_path / "group.html", [0.25, 0.27, 0.22, 0.24, 0.26, 0.6]))
+    assert page.locator("#outliers a").all_inner_texts() == [f"sub-{ODD}_ses-0"]
     assert page.locator("#mine").count() == 0 and page.locator("#scans a").count() == 6
-    assert "<i>cut off</i>" in page.locator("#scans tr", has_text="Failed").inner_text()
-    page.locator("#outliers a").click()
+    assert REASON in page.locator("#scans tr", has_text="Left out").inner_text()
+    assert page.locator("header a").get_attribute("href") == "group.csv"
+
+    figure = page.locator("figure", has_text="f in liver")
+    assert "6 subjects, 6 scans. Bars: 90% intervals." in figure.inner_text()
+    assert "sub-4" in figure.locator("text").all_text_contents()
+    figure.scroll_into_view_if_needed()
+    box = figure.locator(".point").nth(1).bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    assert page.locator("#tip").inner_text() == "sub-1_ses-0: 0.270 (0.259 to 0.281)"
+    page.mouse.move(0, 0)
+    page.locator("#scans a").last.focus()
+    for key in ("Tab", "Tab", *["ArrowRight"] * 6):
+        page.keyboard.press(key)
+    assert page.locator("#tip").inner_text().endswith("an outlier")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
     assert page.locator("h1").inner_text() == "found"
 
 
-def test_without_regions_the_scans_medians_are_compared(tmp_path):
-    medians = [1.0e-3, 1.02e-3, 0.97e-3, 2e-3]
-    scans = [{"scan": f"s{i}", "summary": {"medians": {"D": x}}} for i, x in enumerate(medians)]
-    write_overview(tmp_path / "group.html", [], scans)
-    listed = (
-        (tmp_path / "group.html").read_text("utf-8").split('id="outliers"')[1].split("</table")[0]
-    )
-    assert "s3" in listed and "s2" not in listed
+@pytest.mark.parametrize("note", ["not determined", "at a bound"])
+def test_a_doubtful_value_is_marked_and_three_scans_are_not_searched(tmp_path, visit, note):
+    page = visit(write(tmp_path / "g.html", [0.2, 1.0, 0.22], notes={1: note}, failed=False))
+    assert page.locator("#verdict h2").inner_text() == "Too few scans to search for outliers"
+    assert page.locator("#verdict.usable").count() == 0
+    figure = page.locator("figure", has_text="f in liver")
+    ticks = [float(t) for t in figure.locator("text").all_text_contents() if t[0].isdigit()]
+    assert 0.15 <= min(ticks) <= 0.2 and 0.22 <= max(ticks) <= 0.3
+    assert figure.locator(".beyond").count() == 1
+    assert re.fullmatch(f"sub-1_ses-0: 1.00 .*, {note}", figure.locator(".note").inner_text())
 
 
-@pytest.mark.parametrize("count", [4, 6, 12, 100])
-def test_ordinary_scans_are_seldom_outliers(count):
-    values = np.random.default_rng(0).normal(0.25, 0.03, (400, count, 1)) + [0, np.nan, np.nan]
-    assert np.mean([find_outliers(each) for each in values]) < 0.015
+def test_it_reads_on_a_phone(full, visit, cut_off):
+    page = visit(full)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert cut_off(page) == []
+    assert page.get_by_text(REASON).bounding_box()["width"] > 300
 
 
-def test_a_wide_interval_explains_a_far_value():
-    steady = [[0.25, 0.24, 0.26]] * 6
-    assert find_outliers(np.array([*steady, [0.4, 0.39, 0.41]]))[-1]
-    assert not find_outliers(np.array([*steady, [0.4, 0.2, 0.6]])).any()
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="Poppler is not installed")
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+def test_it_prints_whole_with_each_heading_above_its_own_charts(full, visit, paper):
+    pdf = visit(full).pdf(format=paper)
+    text = subprocess.run(["pdftotext", "-layout", "-", "-"], input=pdf, capture_output=True).stdout
+    for last_column in ("paired t", "ICC(1,1)", "Doubts", "off."):
+        assert last_column in text.decode()
+    headed = []
+    for sheet in text.decode().split("\f"):
+        for region, below in re.findall(r"(?s)Region: (\w+)(.*?)(?=Region: |\Z)", sheet):
+            assert set(re.findall(r"\bf in (\w+)", below)) == {region}
+            headed.append(region)
+    assert tuple(headed) == REGIONS

@@ -52,11 +52,11 @@ def d_map(out, stem):
 
 
 def contents(out):
-    """Every file but the locks, hidden ones too."""
-    files = [path for path in out.rglob("*") if path.is_file() and ".locks" not in path.parts]
+    """Every file and hidden ones too."""
+    files = [path for path in out.rglob("*") if path.is_file()]
     return {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
 
 
-def group_rows(out):
-    with (out / "group.csv").open(encoding="utf-8-sig", newline="") as file:
+def group_rows(out, name="group.csv"):
+    with (out / name).open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))

@@ -160,7 +160,9 @@ def test_group_never_takes_stale_results(tmp_path, capsys):
     assert "sub-01: Its dwi changed" in said
     assert "Left out sub-02" in said
     assert "The level differs from the other scans' in sub-03." in said
-    assert (out / "group.html").read_text().count("The level differs") == 1
+    assert (out / "group.html").read_text().count(
+        "The level differs from the other scans&#39;."
+    ) == 1
     assert {row["scan"] for row in group_rows(out)} == {"sub-03", "sub-04", "sub-05"}
     # The mistaken option has cost nothing.
     assert study(bids, out, "--participant-label", "02", "--no-report") == 0

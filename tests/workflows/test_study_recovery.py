@@ -74,15 +74,19 @@ def test_stop_at_any_step(tmp_path, monkeypatch, again):
     add_scan(bids, "sub-01", 1.2e-3)
     states, steps = [], itertools.count()
 
+    def copy(target):
+        """Without the locks, whose holder is alive here."""
+        return shutil.copytree(out, target, ignore=shutil.ignore_patterns("*.lock*"))
+
     def with_copies(step):
         def copy_around(path, *more, **keywords):
             # Steps on the maps and sidecars are alike, so a few stand for all.
             copied = "dwimap" not in path.name or next(steps) % 25 == 12
             if copied:
-                states.append(shutil.copytree(out, tmp_path / str(len(states))))
+                states.append(copy(tmp_path / str(len(states))))
             step(path, *more, **keywords)
             if copied:
-                states.append(shutil.copytree(out, tmp_path / str(len(states))))
+                states.append(copy(tmp_path / str(len(states))))
 
         return copy_around
 
@@ -154,7 +158,7 @@ def test_cluster_that_loses_a_worker(clean, tmp_path, cluster, capsys):
     state = cluster.scheduler.workers[victim.worker_address]
 
     def kill_at_work():
-        wait_until(lambda: state.processing and any(out.glob(".locks/sub-*")))
+        wait_until(lambda: state.processing and any(out.glob("*/dwi/.*.lock")))
         os.kill(pid, 9)
 
     with ThreadPoolExecutor(1) as pool:

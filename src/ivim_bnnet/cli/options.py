@@ -16,8 +16,6 @@ from ivim_bnnet.physics.priors import NAMED, PriorLike
 from ivim_bnnet.physics.protocol import MAX_VOLUMES
 from ivim_bnnet.workflows.scan.options import ScanOptions
 
-LIST_OPTIONS = ("--bval", "--exclude-volumes")  # their numbers may be typed as separate words
-
 
 def say(text: str) -> None:
     """Tell the user something, on standard error."""
@@ -144,6 +142,11 @@ def add_output(
 def add_fit_options(parser: argparse.ArgumentParser) -> None:
     """Add everything that `fit_options` reads."""
     parser.add_argument("--no-report", action="store_true", help="write no HTML report")
+    parser.add_argument(
+        "--save-corrected",
+        action="store_true",
+        help="also write the volumes as they were fitted, with NaN for samples that were left out",
+    )
     add_setting(parser.add_argument_group("fitting"), *(field.name for field in fields(Settings)))
     checks = parser.add_argument_group("data checks")
     checks.add_argument(
@@ -164,6 +167,7 @@ def fit_options(args: argparse.Namespace) -> ScanOptions:
     return ScanOptions(
         settings=Settings(**{field.name: getattr(args, field.name) for field in fields(Settings)}),
         checks=not args.no_checks,
-        exclude_volumes=tuple(sorted(set(args.exclude_volumes))),
+        exclude_volumes=args.exclude_volumes,
         report=not args.no_report,
+        save_corrected=args.save_corrected,
     )

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from ivim_bnnet.cli.options import add_fit_options, fit_options, say
+from ivim_bnnet.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--mask-desc", metavar="DESC", help="use only masks with this desc-")
     parser.add_argument("--rois-desc", metavar="DESC", help="use only regions with this desc-")
+    parser.add_argument(
+        "--contrast",
+        metavar="COLUMN",
+        help="for group: compare the groups of this column of participants.tsv, or with `session` "
+        "each subject's visits",
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="fit on this Dask cluster")
     parser.add_argument(
         "--overwrite", action="store_true", help="also redo the scans that are up to date"
@@ -55,18 +62,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ivim_bnnet.io.bids.layout import Layout
-    from ivim_bnnet.workflows.study.group import PAGE, TABLE, summarise_study
+    from ivim_bnnet.workflows.study.group import TABLE, summarise_study
+    from ivim_bnnet.workflows.study.job import PAGE
     from ivim_bnnet.workflows.study.participants import fit_study
 
     layout = Layout(args.bids_dir, args.derivatives, args.mask_desc, args.rois_desc, args.only)
     out, labels, options = args.out_dir, args.participant_label, fit_options(args)
     if args.analysis_level == "group":
-        count, notes = summarise_study(layout, out, labels=labels, report=options.report)
+        count, notes = summarise_study(
+            layout, out, labels=labels, report=options.report, contrast=args.contrast
+        )
         for note in notes:
             say(f"Warning: {note}")
         page = f" The overview is {out / PAGE}" if options.report else ""
         say(f"Wrote {out / TABLE} from {count} of the scans.{page}")
         return 0
+    if args.contrast is not None:
+        raise InputError("--contrast compares finished scans. Give it to `group`.")
 
     outcomes = fit_study(
         layout,

@@ -1,29 +1,30 @@
 """The derivatives data set of a study: names and sidecars, after the BEP016 draft."""
 
-import glob
-import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import os
+import re
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.bids.layout import BidsFile
-from ivim_bnnet.io.folder import read_json, staged, write_json
-from ivim_bnnet.io.results import RECORD, maps_of
+from ivim_bnnet.io.folder import claimed, read_json, real, staged, write_json
+from ivim_bnnet.io.record import Record
+from ivim_bnnet.io.results import CORRECTED, KINDS, RECORD, Rename
+from ivim_bnnet.physics.model import S0
 from ivim_bnnet.result import Fit
 
 PROGRAM = "ivim-bnnet"
 DESCRIPTION = "dataset_description.json"
-_NOT_BIDS = ("group.*", "*_fit.json", "*_regions.csv", "*_report.html", "*_error.json")
+_NOT_BIDS = (
+    *("group.*", "repeatability.csv", "contrasts.csv"),
+    *("*_fit.json", "*_regions.csv", "*_report.html", "*_error.json", "*_dwi.cval"),
+)
 
-_UNITS = {"mm²/s": "mm^2/s", "fraction": "1", "": "1"}
 _KINDS = {
-    "": "Estimate",
+    "estimate": "Estimate",
     "std": "Standard deviation",
     "low": "Lower end of the interval",
     "high": "Upper end of the interval",
@@ -47,27 +48,44 @@ class Outputs:
 
     def name(self, plain: str) -> str:
         """The name of what `fit` calls `plain`, such as `Dstar_std.nii.gz` or `report.html`."""
-        entities = dict(self.dwi.entities)
-        desc = entities.pop("desc", "")
-        entities["model"] = "ivim" if self.model == "biexp" else self.model
-        if plain.endswith(".nii.gz"):
-            parameter, _, kind = plain.removesuffix(".nii.gz").partition("_")
-            entities["param"], plain = parameter.lower(), "dwimap.nii.gz"
-            desc += kind.capitalize() if desc else kind
-        if desc:
-            entities["desc"] = desc
-        return "_".join([*("-".join(filter(None, pair)) for pair in entities.items()), plain])
+        model = "ivim" if self.model == "biexp" else _label(self.model)
+        return _name({**self.dwi.entities, "model": model}, plain)
+
+
+def names_beside(record: Path) -> Rename:
+    """What the files of a fit are called, from the name of its record."""
+    if not record.name.endswith(f"_{RECORD}") or "_model-" not in record.name:
+        return str
+    pairs = (pair.partition("-") for pair in record.name.split("_")[:-1])
+    return partial(_name, {key: value for key, _, value in pairs})
+
+
+def _name(source: dict[str, str], plain: str) -> str:
+    entities = dict(source)
+    desc, kind = entities.pop("desc", ""), ""
+    if plain.startswith(f"{CORRECTED}."):
+        kind, plain = CORRECTED, "dwi" + plain.removeprefix(CORRECTED)
+    elif match := re.fullmatch(r"(.+?)(?:_(std|low|high))?\.nii\.gz", plain):
+        entities["param"], kind, plain = _label(match[1]).lower(), match[2] or "", "dwimap.nii.gz"
+    if desc or kind:
+        entities["desc"] = desc + kind.capitalize() if desc else kind
+    return "_".join([*("-".join(filter(None, pair)) for pair in entities.items()), plain])
+
+
+def _label(name: str) -> str:
+    """BIDS allows only letters and digits."""
+    return re.sub(r"[\W_]", "", name)
 
 
 def check_dataset(out: Path, inputs: list[Path]) -> None:
     """Refuse an output folder that is another data set."""
-    if out.exists() and not out.is_dir():
+    if os.path.lexists(out) and not out.is_dir():
         raise InputError(f"{out}: This is not a folder.")
     makers = read_json(out / DESCRIPTION).get("GeneratedBy")
     ours = isinstance(makers, list) and any(
         isinstance(maker, dict) and maker.get("Name") == PROGRAM for maker in makers
     )
-    if out.resolve() in inputs or (not ours and (out / DESCRIPTION).exists()):
+    if real(out) in inputs or (not ours and (out / DESCRIPTION).exists()):
         raise InputError(
             f"{out}: This folder is an input or another data set. Give the results a folder of "
             "their own, such as BIDS_DIR/derivatives/ivim-bnnet."
@@ -76,63 +94,62 @@ def check_dataset(out: Path, inputs: list[Path]) -> None:
 
 def start_dataset(out: Path) -> None:
     """Describe the data set, unless an earlier or a parallel run has. Users may add to that."""
-    with locked(out, out / DESCRIPTION):
-        if (out / DESCRIPTION).exists():
-            return
-        with staged(out, DESCRIPTION, overwrite=True) as folder:
-            content = {
-                "Name": "IVIM maps",
-                "BIDSVersion": "1.10.0",
-                "DatasetType": "derivative",
-                "GeneratedBy": [{"Name": PROGRAM, "Version": version(PROGRAM)}],
-            }
-            write_json(folder / DESCRIPTION, content)
-            (folder / ".bidsignore").write_text("\n".join(_NOT_BIDS) + "\n")
+    with claimed(out / DESCRIPTION):
+        if not (out / DESCRIPTION).exists():
+            with staged(out, DESCRIPTION, overwrite=True) as folder:
+                content = {
+                    "Name": "IVIM maps",
+                    "BIDSVersion": "1.10.0",
+                    "DatasetType": "derivative",
+                    "GeneratedBy": [{"Name": PROGRAM, "Version": version(PROGRAM)}],
+                }
+                write_json(folder / DESCRIPTION, content)
+        ignore = out / ".bidsignore"
+        listed = ignore.read_bytes() if ignore.exists() else b""
+        if missing := [name for name in map(str.encode, _NOT_BIDS) if name not in listed.split()]:
+            with ignore.open("ab") as file:
+                file.write(b"\n" * bool(listed) + b"\n".join(missing) + b"\n")
 
 
-@contextmanager
-def locked(out: Path, record: Path) -> Iterator[None]:
-    """Keep other processes off `record` and its files. The lock ends when its holder dies."""
-    with ExitStack() as held:
-        (out / ".locks").mkdir(parents=True, exist_ok=True)
-        with suppress(NotImplementedError):  # a file system without locks
-            held.enter_context(FileLock(out / ".locks" / f"{record.name}.lock"))
-        # What a killed writer left may be the room that this one needs.
-        for abandoned in record.parent.glob(f".{glob.escape(record.name)}.unfinished-*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        yield
-
-
-def write_sidecars(folder: Path, outputs: Outputs, fit: Fit, record: dict[str, Any]) -> None:
-    """A JSON file for each map. `record` is the content of the scan's fit.json."""
+def write_sidecars(folder: Path, outputs: Outputs, fit: Fit, record: Record) -> None:
+    """A JSON file for each image in `folder`."""
     model = {
         "Description": f"{fit.model.name}: S(b) = {fit.model.formula}",
         "Parameters": {
             "FitMethod": fit.settings.method,
             "Calibrated": fit.calibrated,
             "Noise": fit.noise,
-            "NetworkHash": record["network_hash"],
-            "Shells": sorted(set(record["bvals"])),
+            "NetworkHash": record.network_hash,
+            "Shells": sorted(set(record.bvals)),
             "Record": outputs.name(RECORD),
         },
     }
-    for plain in maps_of(fit):
-        name = outputs.name(f"{plain}.nii.gz").removesuffix(".nii.gz")
-        write_json(folder / f"{name}.json", {**_meaning(plain, fit), "Model": model})
+    for plain, meaning in (_parameter_maps(fit, record) | _other_maps(fit)).items():
+        if (folder / (name := outputs.name(f"{plain}.nii.gz"))).exists():
+            write_json(folder / f"{name.removesuffix('.nii.gz')}.json", {**meaning, "Model": model})
 
 
-def _meaning(plain: str, fit: Fit) -> dict[str, Any]:
-    name, _, kind = plain.partition("_")
-    if name in fit.model.names:
-        parameter = next((p for p in fit.model.parameters if p.name == name), None)
-        interval = {"Level": fit.settings.level, "Interval": fit.interval}
-        return {
-            "Description": f"{_KINDS[kind]} of {parameter.label if parameter else name}",
-            "Units": _UNITS[parameter.unit] if parameter else "arbitrary",
+def _parameter_maps(fit: Fit, record: Record) -> dict[str, dict[str, Any]]:
+    interval = {"Level": record.settings["level"], "Interval": fit.interval}
+    units = {S0.unit: "arbitrary", "fraction": "1", "": "1"}
+    return {
+        quantity.name + end: {
+            "Description": f"{_KINDS[kind]} of {quantity.label}",
+            "Units": units.get(quantity.unit, quantity.unit.replace("²", "^2")),
             **(interval if kind in ("low", "high") else {}),
         }
+        for quantity in fit.model.quantities
+        for kind, end in KINDS.items()
+    }
+
+
+def _other_maps(fit: Fit) -> dict[str, dict[str, Any]]:
     percentile = fit.settings.uncertain_percentile
-    others: dict[str, dict[str, Any]] = {
+    components = {"OrientationEncoding": {"Type": "3vector", "Reference": "xyz"}}
+    return {
+        **{name: {"Description": f"The fitted {name}", **components} for name in fit.vectors},
+        CORRECTED: {"Description": "The volumes as they were fitted; NaN where left out"},
+        "kept": {"Description": "The share of a voxel's samples that count", "Units": "1"},
         "sigma": {"Description": "Noise level", "Units": "arbitrary"},
         "status": {"Description": "Bits that flag a voxel; 0 is a clean fit. See the record."},
         "uncertain": {"Description": f"1 where std / estimate is above percentile {percentile:g}"},
@@ -142,4 +159,3 @@ def _meaning(plain: str, fit: Fit) -> dict[str, Any]:
             "OrientationEncoding": {"Type": "scalar"},
         },
     }
-    return others[name]

@@ -1,11 +1,12 @@
 """Fit one scan, from its files to a folder of results: load, check, fit and write."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,9 @@ from ivim_bnnet.analysis.regions.table import RegionTable, region_table
 from ivim_bnnet.analysis.verdict import summarise
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.estimator import Estimator
-from ivim_bnnet.io.folder import check_output, files_in, staged, write_json
-from ivim_bnnet.io.nifti import write_image
-from ivim_bnnet.io.results import RECORD, curve_rows, describe_fit, maps_of
+from ivim_bnnet.io.folder import check_output, files_in, staged
+from ivim_bnnet.io.record import Record, make_record, write_record
+from ivim_bnnet.io.results import RECORD, Rename, write_corrected, write_maps
 from ivim_bnnet.io.tables.spreadsheet import write_table
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.methods.settings import Settings
@@ -26,7 +27,6 @@ from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.report.page import write_report
 from ivim_bnnet.result import Fit
-from ivim_bnnet.runtime import cores
 from ivim_bnnet.stages.checks.findings import check_scan
 from ivim_bnnet.workflows.scan.inputs import Inputs, PathLike, read_inputs
 from ivim_bnnet.workflows.scan.options import ScanOptions
@@ -45,21 +45,31 @@ class Result:
 
 
 def fit_scan(
-    dwi: PathLike,
+    dwi: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
-    options: ScanOptions = ScanOptions(),  # noqa: B008 (it is frozen)
     overwrite: bool = False,
     dicom_out: bool = False,
-    **reading: Any,
+    options: ScanOptions = ScanOptions(),  # noqa: B008 (it is frozen)
+    **keywords: Any,
 ) -> Result:
-    """All of `ivim-bnnet fit`. If it fails, `out` is left as it was."""
+    """All of `ivim-bnnet fit`. If it fails, `out` is left as it was.
+
+    The keywords are the command's options: those of `Estimator` and of `read_scan`, and `mask`,
+    `rois`, `roi_names`, `title`, `report`, `checks` and `save_corrected`. They override `options`.
+    """
+    options, reading = options.changed(keywords)
+    if isinstance(reading.get("rois"), str | os.PathLike):
+        reading["rois"] = [reading["rois"]]
     out = Path(out)
+    paths = [Path(dwi)] if isinstance(dwi, str | os.PathLike) else list(map(Path, dwi))
     check_output(out, RECORD, overwrite=overwrite)
-    if dicom_out and Path(dwi).is_file():
-        raise InputError(f"{dwi}: --dicom-out needs a DICOM folder as input.")
-    with _importing_jax(Path(dwi)):
+    with _importing_jax(paths):
         inputs = read_inputs(dwi, exclude_volumes=options.exclude_volumes, **reading)
+    if dicom_out and inputs.dicom is None:
+        raise InputError(f"{inputs.source}: --dicom-out needs a DICOM folder as input.")
+    if options.save_corrected and inputs.scan.grid is None:
+        raise InputError(f"{inputs.source}: Only images are corrected. Leave out --save-corrected.")
     check_output(out, RECORD, overwrite=overwrite, inputs=inputs.files)
     result = analyse(inputs, options)
     with staged(out, RECORD, overwrite=overwrite, inputs=inputs.files) as folder:
@@ -67,19 +77,19 @@ def fit_scan(
             from ivim_bnnet.io.dicom.maps import write_parametric_maps  # the `dicom` extra
 
             write_parametric_maps(result.fit, inputs.dicom, folder / "dicom")
-        write_results(result, folder)
+        write_record(folder / RECORD, write_results(result, folder))
     return result
 
 
 @contextmanager
-def _importing_jax(dwi: Path) -> Iterator[None]:
+def _importing_jax(paths: list[Path]) -> Iterator[None]:
     """Import JAX on another core while a large file is decompressed, which takes as long."""
     interval = sys.getswitchinterval()
     # The reader needs the interpreter for a moment after each block, and must not queue for it.
     sys.setswitchinterval(5e-5)
     try:
         with ThreadPoolExecutor(1) as pool:
-            if dwi.is_file() and dwi.stat().st_size > 10_000_000:
+            if sum(path.stat().st_size for path in paths if path.is_file()) > 10_000_000:
                 pool.submit(import_module, "jax")
             yield
     finally:
@@ -147,50 +157,41 @@ def _unfitted(fit: Fit, inputs: Inputs) -> list[str]:
     ]
 
 
-def write_results(result: Result, folder: Path, rename: Callable[[str], str] = str) -> None:
-    """Write every file into `folder`, fit.json last. `rename` maps their names to others."""
-    fit, scan = result.fit, result.inputs.scan
-    with ThreadPoolExecutor(cores()) as pool:
-        jobs = []
-        if scan.grid is not None:
-            for name, data in maps_of(fit).items():
-                path = folder / rename(f"{name}.nii.gz")
-                jobs.append(pool.submit(write_image, path, data, scan.grid))
-        if scan.names is not None:
-            write_table(folder / rename("parameters.csv"), curve_rows(fit, scan.names))
+def write_results(
+    result: Result, folder: Path, rename: Rename = str, overview: str | None = None
+) -> Record:
+    """Write all files but the record, which is returned. `rename` maps their names to others."""
+    fit, scan, options = result.fit, result.inputs.scan, result.options
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(write_maps, folder, fit, scan.grid, scan.names, rename)]
+        if options.save_corrected:
+            jobs.append(pool.submit(write_corrected, folder, fit.samples, rename))
         if result.regions is not None:
             write_table(folder / rename("regions.csv"), result.regions.rows)
-        if result.options.report:
+        if options.report:
             write_report(
                 folder / rename("report.html"),
                 fit,
-                title=result.options.title,
+                title=options.title,
                 affine=scan.affine,
                 regions=result.regions,
                 warnings=result.warnings,
                 names=scan.names,
                 summary=result.summary,
                 volumes=scan.volumes,
+                overview=overview,
             )
         for job in jobs:
             job.result()
-    files = sorted([*files_in(folder), rename(RECORD)])
-    write_json(folder / rename(RECORD), {**record(result), "files": files})
-
-
-def record(result: Result) -> dict[str, Any]:
-    """The content of fit.json."""
-    options = result.options
-    content = describe_fit(result.fit)
-    content["settings"] |= {
+    record = make_record(fit, result.summary, options.title, result.regions is not None)
+    choices = {
         "checks": options.checks,
         "exclude_volumes": list(options.exclude_volumes),
         "mask": result.inputs.mask is not None,
     }
-    return {
-        "title": options.title,
-        **content,
-        "volumes": result.inputs.scan.volumes[result.fit.used].tolist(),
-        "summary": result.summary,
-        "warnings": list(result.warnings),
-    }
+    return replace(
+        record,
+        settings=record.settings | choices,
+        warnings=list(result.warnings),
+        files=sorted([*files_in(folder), rename(RECORD)]),
+    )

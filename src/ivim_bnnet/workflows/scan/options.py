@@ -1,8 +1,14 @@
 """The choices for fitting one scan. Apart from the workflow, so that `--help` loads little."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
+from ivim_bnnet.io.priors import read_prior
+from ivim_bnnet.io.text import decode
 from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.physics.priors import NAMED
 
 
 @dataclass(frozen=True)
@@ -14,3 +20,21 @@ class ScanOptions:
     exclude_volumes: tuple[int, ...] = ()  # counting from 0
     report: bool = True
     title: str = "IVIM fit"  # not the file's name, which often holds the patient's
+    save_corrected: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "exclude_volumes", tuple(sorted(set(self.exclude_volumes))))
+        try:
+            self.title.encode()
+        except UnicodeEncodeError:  # from a shell or a script that is not in UTF-8
+            object.__setattr__(self, "title", decode(os.fsencode(self.title)))
+
+    def changed(self, keywords: Mapping[str, Any]) -> tuple["ScanOptions", dict[str, Any]]:
+        """These options with the keywords that name one of them or a setting, and the others."""
+        others = dict(keywords)
+        settings = {name: others.pop(name) for name in vars(self.settings) if name in others}
+        own = {name: others.pop(name) for name in vars(self) if name in others}
+        if isinstance(prior := settings.get("prior"), str | os.PathLike) and prior not in NAMED:
+            settings["prior"] = read_prior(os.fspath(prior))
+        chosen = replace(self, **own)
+        return replace(chosen, settings=replace(chosen.settings, **settings)), others

@@ -1,107 +1,126 @@
-"""The group level of a study: one table of every scan's regions, and an overview page."""
+"""The group level of a study: a table of every scan's regions, statistics, and an overview."""
 
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from ivim_bnnet.analysis.study import Row, Visit, contrast_rows, gather, repeatability_rows
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.bids.layout import Layout, Sources
-from ivim_bnnet.io.bids.output import Outputs, check_dataset, locked
-from ivim_bnnet.io.folder import read_json, staged, write_json
-from ivim_bnnet.io.results import FORMAT_VERSION, RECORD
+from ivim_bnnet.io.bids.output import Outputs, check_dataset, start_dataset
+from ivim_bnnet.io.folder import files_in, read_json, staged, write_json
+from ivim_bnnet.io.record import FORMAT_VERSION, Record, StudyEntry
+from ivim_bnnet.io.results import RECORD
 from ivim_bnnet.io.tables.spreadsheet import write_table
-from ivim_bnnet.physics.models import MODELS
-from ivim_bnnet.report.overview import write_overview
-from ivim_bnnet.workflows.study.job import ERROR, describe_inputs, finished_record
+from ivim_bnnet.physics.models import MODELS, get_model
+from ivim_bnnet.report.overview.page import Entry, entry_name, write_overview
+from ivim_bnnet.workflows.study.contrast import find_contrast, listed
+from ivim_bnnet.workflows.study.job import ERROR, PAGE, describe_inputs, finished
 
-Row = dict[str, Any]
-
-TABLE, PAGE, GROUP_RECORD = "group.csv", "group.html", "group.json"
+TABLE, GROUP_RECORD = "group.csv", "group.json"
 WHOLE_SCAN = "all voxels"
-_PER_SCAN = ("checks", "exclude_volumes")  # choices that may rightly differ within a study
+_PER_SCAN = ("checks", "exclude_volumes", "reference")  # choices that may rightly differ
+
+Finished = tuple[Record, StudyEntry]
+
+
+@dataclass
+class _Collected:
+    rows: list[Row] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
 
 
 def summarise_study(
-    layout: Layout, out: Path, *, labels: Sequence[str] = (), report: bool = True
+    layout: Layout,
+    out: Path,
+    *,
+    labels: Sequence[str] = (),
+    report: bool = True,
+    contrast: str | None = None,
 ) -> tuple[int, list[str]]:
     """Write the group's files from the finished scans. Returns their count, and the warnings."""
     check_dataset(out, [layout.root, *layout.derivatives])
-    found = layout.scans(labels)
-    entities = dict.fromkeys(
-        key for sources in found for key, value in sources.dwi.entities.items() if value
+    scans = layout.scans(labels)
+    found = _collect(scans, out, bool(layout.derivatives))
+    if not found.rows:
+        problem = f"{out}: No scan has finished results. Run `participant` first."
+        raise InputError("\n".join([problem, *found.left_out]))
+    present = {row["scan"] for row in found.rows}
+    visits = [Visit(s.dwi.stem, s.dwi.entities) for s in scans if s.dwi.stem in present]
+    groups, unlabelled = (
+        (None, []) if contrast is None else find_contrast(layout.root, contrast, visits)
     )
-    rows: list[Row] = []
-    scans: list[Row] = []
-    notes: list[str] = []
-    doubts: dict[str, list[str]] = defaultdict(list)
-    models = [m for m in MODELS if any(Outputs(out, s.dwi, m).path(RECORD).exists() for s in found)]
-    for model in models:
-        records = {}
-        for sources in found:
-            outputs = Outputs(out, sources.dwi, model)
-            name = sources.dwi.stem + (f" ({model})" if len(models) > 1 else "")
-            try:
-                record = records[name] = _current(sources, outputs, bool(layout.derivatives))
-            except InputError as error:
-                scans.append({"scan": name, "error": str(error)})
-                notes.append(f"Left out {name}: {error}")
-                continue
-            page = outputs.path("report.html")
-            link = page.relative_to(out).as_posix() if page.name in record["files"] else None
-            scans.append(
-                {
-                    "scan": name,
-                    "report": link,
-                    "summary": record["summary"],
-                    "warnings": doubts[name],
-                }
-            )
-            scan = _scan_columns(sources, record, list(entities))
-            rows += [scan | row for row in _regions(record)]
-        for trait, odd in _differences(records).items():
-            more = f" and {len(odd) - 5} more" if len(odd) > 5 else ""
-            notes.append(
-                f"The {trait} differs from the other scans' in {', '.join(odd[:5])}{more}."
-            )
-            for name in odd:
-                doubts[name].append(f"The {trait} differs from the other scans'.")
-    if not rows:
-        raise InputError(
-            "\n".join([f"{out}: No scan has finished results. Run `participant` first.", *notes])
-        )
-    with locked(out, out / GROUP_RECORD), staged(out, GROUP_RECORD, overwrite=True) as folder:
-        write_table(folder / TABLE, rows)
+    series = gather(found.rows, visits)
+    repeatability = repeatability_rows(series)
+    contrasts = contrast_rows(series, groups) if groups else []
+    doubts = [*found.differences, *unlabelled]
+    notes = [*found.left_out, *doubts]
+    start_dataset(out)  # an earlier release's .bidsignore lacks the newer tables
+    with staged(out, GROUP_RECORD, overwrite=True) as folder:
+        write_table(folder / TABLE, found.rows)
+        for name, rows in (("repeatability.csv", repeatability), ("contrasts.csv", contrasts)):
+            if rows:
+                write_table(folder / name, [row for _, row in rows])
         if report:
-            if len(models) > 1:
-                rows = [row | {"scan": f"{row['scan']} ({row['model']})"} for row in rows]
-            write_overview(folder / PAGE, rows, scans)
-        files = [TABLE, GROUP_RECORD, *([PAGE] if report else [])]
+            write_overview(
+                folder / PAGE, found.entries, series, repeatability, contrasts, groups, doubts
+            )
+        files = [*files_in(folder), GROUP_RECORD]
         content = {"format_version": FORMAT_VERSION, "warnings": notes, "files": files}
         write_json(folder / GROUP_RECORD, content)
-    return sum("error" not in scan for scan in scans), notes
+    return sum(not entry.error for entry in found.entries), notes
 
 
-def _current(sources: Sources, outputs: Outputs, with_derivatives: bool) -> dict[str, Any]:
+def _collect(scans: list[Sources], out: Path, with_derivatives: bool) -> _Collected:
+    entities = list(dict.fromkeys(k for s in scans for k, value in s.dwi.entities.items() if value))
+    models = [m for m in MODELS if any(Outputs(out, s.dwi, m).path(RECORD).exists() for s in scans)]
+    found = _Collected()
+    for model in models:
+        records: dict[str, Finished] = {}
+        doubts: dict[str, list[str]] = defaultdict(list)
+        for sources in scans:
+            outputs = Outputs(out, sources.dwi, model)
+            name = entry_name(sources.dwi.stem, model) if len(models) > 1 else sources.dwi.stem
+            try:
+                record, study = records[name] = _current(sources, outputs, with_derivatives)
+            except InputError as error:
+                found.entries.append(Entry(name, error=str(error)))
+                found.left_out.append(f"Left out {name}: {error}")
+                continue
+            page = outputs.path("report.html")
+            link = page.relative_to(out).as_posix() if page.name in record.files else ""
+            found.entries.append(Entry(name, link, record.summary, doubts[name]))
+            scan = _scan_columns(sources, record, entities)
+            found.rows += [scan | row for row in study.regions or _whole_scan(record)]
+        for trait, odd in _differences(records).items():
+            found.differences.append(f"The {trait} differs from the other scans' in {listed(odd)}.")
+            for name in odd:
+                doubts[name].append(f"The {trait} differs from the other scans'.")
+    return found
+
+
+def _current(sources: Sources, outputs: Outputs, with_derivatives: bool) -> Finished:
     """The scan's record, if its results are those of the files that the data set now holds."""
     if outputs.path(ERROR).exists():
         raise InputError(read_json(outputs.path(ERROR)).get("error", "Its last fit failed."))
     if sources.problem:
         raise InputError(sources.problem)
-    record = finished_record(outputs)
-    if not record:
+    if not (done := finished(outputs)):
         raise InputError("It has not been fitted, or its results are incomplete.")
-    now, then = describe_inputs(sources), record["study"]["inputs"]
+    now, then = describe_inputs(sources), done[1].inputs
     roles = now.keys() | then.keys() if with_derivatives else ("dwi", "bval", "bvec")
     if changed := sorted(role for role in roles if now.get(role) != then.get(role)):
         raise InputError(
             f"Its {', '.join(changed)} changed after the fit. Run `participant` again."
         )
-    return record
+    return done
 
 
-def _scan_columns(sources: Sources, record: dict[str, Any], keys: list[str]) -> Row:
+def _scan_columns(sources: Sources, record: Record, keys: list[str]) -> Row:
     entities = sources.dwi.entities
     return {
         "scan": sources.dwi.stem,
@@ -109,37 +128,41 @@ def _scan_columns(sources: Sources, record: dict[str, Any], keys: list[str]) -> 
         "participant_id": f"sub-{entities['sub']}",
         "session_id": f"ses-{entities['ses']}" if "ses" in entities else None,
         **{key: entities.get(key) for key in keys if key not in ("sub", "ses")},
-        "model": record["settings"]["model"],
-        "method": record["settings"]["method"],
-        "verdict": record["summary"]["verdict"],
+        "model": record.settings["model"],
+        "method": record.settings["method"],
+        "verdict": record.summary["verdict"],
     }
 
 
-def _regions(record: dict[str, Any]) -> list[Row]:
+def _whole_scan(record: Record) -> list[Row]:
     """Without regions, only medians: a curve pooled over different tissues would mean nothing."""
-    summary = record["summary"]
-    return record["study"]["regions"] or [
+    return [
         {
             "region": WHOLE_SCAN,
-            "parameter": name,
-            "unit": "signal" if name == "S0" else record["units"][name].replace("²", "^2"),
-            "voxels": summary["voxels"],
-            "median": median,
+            "parameter": quantity.name,
+            "unit": quantity.unit.replace("²", "^2"),
+            "voxels": record.summary["voxels"],
+            "median": record.summary["medians"].get(quantity.name),
             **dict.fromkeys(("estimate", "low", "high")),
         }
-        for name, median in summary["medians"].items()
+        for quantity in get_model(record.settings["model"]).shown
     ]
 
 
-def _differences(records: dict[str, dict[str, Any]]) -> dict[str, list[str]]:
+def _differences(records: dict[str, Finished]) -> dict[str, list[str]]:
     """What keeps values from being compared, and the scans that are in the minority there."""
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name, record in records.items():
+    for name, (record, study) in records.items():
         traits = {
-            **{key: v for key, v in record["study"]["choices"].items() if key not in _PER_SCAN},
-            "version of ivim-bnnet": record["versions"]["ivim-bnnet"],
-            "use of a mask": record["settings"]["mask"],
-            "use of regions": bool(record["study"]["regions"]),
+            **{
+                f"use of --{key}" if isinstance(value, bool) else key: value
+                for key, value in study.choices.items()
+                # What a method ignores is None. That its method differs says it all.
+                if key not in _PER_SCAN and (value is not None or key == "network")
+            },
+            "version of ivim-bnnet": record.versions["ivim-bnnet"],
+            "use of a mask": record.settings["mask"],
+            "use of regions": bool(study.regions),
         }
         for key, value in traits.items():
             groups[key][json.dumps(value)].append(name)

@@ -2,34 +2,39 @@
 
 import functools
 import hashlib
-import json
-import math
 import os
 import threading
 import time
 import warnings
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.io.bids.layout import Sources
-from ivim_bnnet.io.bids.output import DESCRIPTION, Outputs, locked, write_sidecars
-from ivim_bnnet.io.folder import read_json, staged, write_json
-from ivim_bnnet.io.results import RECORD
+from ivim_bnnet.io.bids.output import DESCRIPTION, Outputs, write_sidecars
+from ivim_bnnet.io.folder import claimed, staged, write_json
+from ivim_bnnet.io.record import (
+    Record,
+    StudyEntry,
+    describe_settings,
+    plain,
+    read_record,
+    write_record,
+)
+from ivim_bnnet.io.results import CORRECTED, RECORD
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import resolve_prior
 from ivim_bnnet.workflows.scan import fit as steps
-from ivim_bnnet.workflows.scan.inputs import Inputs
 from ivim_bnnet.workflows.scan.options import ScanOptions
 from ivim_bnnet.workflows.study.sources import read_sources
 
-ERROR = "error.json"
+ERROR, PAGE = "error.json", "group.html"
 
 # Bounded, since jitter can give every scan b-values of its own. They still share one network.
-_estimators = functools.lru_cache(maxsize=4)(steps.make_estimator)
+_estimators = functools.lru_cache(maxsize=2)(steps.make_estimator)
 # A fit uses every core, so a worker with many threads would only multiply its memory.
 _one_at_a_time = threading.Lock()
 
@@ -62,6 +67,7 @@ class Outcome:
     state: Literal["fitted", "up to date", "refused", "failed"]
     error: str = ""
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     seconds: float = 0.0
 
 
@@ -71,23 +77,30 @@ def digest(path: str | os.PathLike[str]) -> str:
         try:
             with Path(path).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
-        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        except OSError as error:
             raise InputError(f"{error.strerror}.") from error
 
 
 def describe_choices(options: ScanOptions) -> dict[str, Any]:
-    """The options that shape a result, as JSON holds them: files by content, priors in full."""
-    settings = options.settings
-    prior = resolve_prior(settings.chosen_prior, get_model(settings.model))
-    choices = {
-        **vars(settings),
-        "prior": {name: asdict(span) for name, span in prior.items()},
-        "network": None if settings.network is None else digest(settings.network),
-        "max_b": None if settings.max_b is None else min(settings.max_b, 1e9),
-        "checks": options.checks,
-        "exclude_volumes": options.exclude_volumes,
-    }
-    return json.loads(json.dumps(choices))
+    """The options that may shape a result, for JSON: files by content, and priors in full."""
+    settings = options.settings.resolved(image=True)
+    used = describe_settings(settings, regions=True)
+    return plain(
+        {
+            **used,
+            "prior": resolve_prior(settings.chosen_prior, get_model(settings.model)),
+            "network": used["network"] and settings.network and digest(settings.network),
+            "checks": options.checks,
+            "exclude_volumes": options.exclude_volumes,
+        }
+    )
+
+
+def _choices(record: Record, study: StudyEntry) -> dict[str, Any]:
+    """Of a finished scan. The first release also kept the settings that had no effect."""
+    used = describe_settings(record.fit_settings(), regions=True)
+    ignored = {name: None for name, value in used.items() if value is None}
+    return study.choices | ignored | {"max_b": used["max_b"]}
 
 
 def describe_inputs(sources: Sources) -> dict[str, str]:
@@ -95,14 +108,15 @@ def describe_inputs(sources: Sources) -> dict[str, str]:
     return {role: digest(file.path) for role, file in sources.files.items()}
 
 
-def finished_record(outputs: Outputs) -> dict[str, Any]:
-    """The scan's fit.json if every file that it lists is there, whole. Otherwise empty."""
-    record = read_json(outputs.path(RECORD))
-    with suppress(OSError, KeyError):
-        sizes = record["study"]["sizes"]
-        if all((outputs.folder / name).stat().st_size == size for name, size in sizes.items()):
-            return record
-    return {}
+def finished(outputs: Outputs) -> tuple[Record, StudyEntry] | None:
+    """The scan's record, if every file that it lists is there, whole."""
+    with suppress(OSError, InputError):
+        record = read_record(outputs.path(RECORD))
+        if (study := record.study) and all(
+            (outputs.folder / name).stat().st_size == size for name, size in study.sizes.items()
+        ):
+            return record, replace(study, choices=_choices(record, study))
+    return None
 
 
 def run_job(job: Job) -> Outcome:
@@ -113,7 +127,7 @@ def run_job(job: Job) -> Outcome:
         warnings.simplefilter("always", InputWarning)  # they go back with the scan's name
         start = time.perf_counter()
         try:
-            with locked(job.out, job.outputs.path(RECORD)):
+            with claimed(job.outputs.path(RECORD)):
                 outcome = _update(job)
                 job.outputs.path(ERROR).unlink(missing_ok=True)
         except Exception as error:
@@ -140,11 +154,20 @@ def _update(job: Job) -> Outcome:
         raise InputError(job.sources.problem)
     outputs = job.outputs
     # Taken before the files are read: one that changes in between is then fitted again.
-    stamp = {"inputs": describe_inputs(job.sources), "choices": job.choices}
-    earlier = finished_record(outputs)
-    if earlier and not job.overwrite and stamp.items() <= earlier["study"].items():
-        has_report = outputs.name("report.html") in earlier["files"]
-        if has_report or not job.options.report:
+    digests = describe_inputs(job.sources)
+    notes = []
+    if (earlier := finished(outputs)) and not job.overwrite:
+        record, study = earlier
+        extras = {
+            "report.html": job.options.report,
+            f"{CORRECTED}.bval": job.options.save_corrected,
+        }
+        whole = all(outputs.name(name) in record.files for name in extras if extras[name])
+        if changed := [
+            key for key, value in job.choices.items() if study.choices.get(key) != value
+        ]:
+            notes.append(f"Its earlier results, with another {', '.join(changed)}, are replaced.")
+        elif whole and study.inputs == digests:
             return Outcome(job.name, "up to date")
 
     def estimator(*arguments: Any) -> Any:
@@ -152,29 +175,22 @@ def _update(job: Job) -> Outcome:
         saved = job.options.settings.network is not None
         return (steps.make_estimator if saved else _estimators)(*arguments)
 
-    result = steps.analyse(_load(job), replace(job.options, title=job.name), estimator)
-    outputs.folder.mkdir(parents=True, exist_ok=True)
-    inputs = [file.path for file in job.sources.files.values()]
-    with staged(outputs.folder, outputs.name(RECORD), overwrite=True, inputs=inputs) as folder:
-        write_sidecars(folder, outputs, result.fit, steps.record(result))
-        steps.write_results(result, folder, outputs.name)
-        path = folder / outputs.name(RECORD)
-        study = {
-            **stamp,
-            "sources": {role: f.relative.as_posix() for role, f in job.sources.files.items()},
-            "sizes": {file.name: file.stat().st_size for file in folder.iterdir() if file != path},
-            "regions": [_for_json(row) for row in result.regions or ()],
-        }
-        write_json(path, {**read_json(path), "study": study})
-    return Outcome(job.name, "fitted", warnings=result.warnings)
-
-
-def _load(job: Job) -> Inputs:
-    return read_sources(job.sources, job.options.exclude_volumes, job.expects_derivatives)
-
-
-def _for_json(row: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
-        for key, value in row.items()
-    }
+    inputs = read_sources(job.sources, job.options.exclude_volumes, job.expects_derivatives)
+    result = steps.analyse(inputs, replace(job.options, title=job.name), estimator)
+    files, name = job.sources.files, outputs.name(RECORD)
+    spared = [file.path for file in files.values()]
+    with staged(outputs.folder, name, overwrite=True, inputs=spared) as folder:
+        overview = "../" * len(job.sources.dwi.relative.parent.parts) + PAGE
+        record = steps.write_results(result, folder, outputs.name, overview)
+        write_sidecars(folder, outputs, result.fit, record)
+        study = StudyEntry(
+            inputs=digests,
+            choices=job.choices,
+            sources={role: file.relative.as_posix() for role, file in files.items()},
+            sizes={file.name: file.stat().st_size for file in sorted(folder.iterdir())},
+            regions=list(result.regions or ()),
+        )
+        write_record(
+            folder / name, replace(record, study=study, files=sorted([*study.sizes, name]))
+        )
+    return Outcome(job.name, "fitted", warnings=result.warnings, notes=(*notes, *record.notes))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ivim_bnnet.io.bids.layout import Layout
 from ivim_bnnet.io.bids.output import check_dataset, start_dataset
+from ivim_bnnet.io.folder import real
 from ivim_bnnet.workflows.scan.options import ScanOptions
 from ivim_bnnet.workflows.study.cluster import run_on_cluster
 from ivim_bnnet.workflows.study.job import Job, Outcome, describe_choices, run_job
@@ -28,7 +29,7 @@ def fit_study(
     if options.settings.network is not None:  # workers have other working folders
         network = Path(options.settings.network).absolute()
         options = replace(options, settings=replace(options.settings, network=network))
-    out = out.resolve()
+    out = real(out)
     start_dataset(out)
     jobs = [Job(scan, out, options, choices, bool(layout.derivatives), overwrite) for scan in scans]
     running = map(run_job, jobs) if scheduler is None else run_on_cluster(jobs, scheduler, say)
@@ -37,6 +38,7 @@ def fit_study(
         outcomes.append(outcome)
         detail = f" in {outcome.seconds:.1f} s" if outcome.state == "fitted" else ""
         lines = [f"[{len(outcomes)}/{len(jobs)}] {outcome.scan}: {outcome.state}{detail}"]
+        lines += [f"  {note}" for note in outcome.notes]
         lines += [f"  Warning: {warning}" for warning in outcome.warnings]
         lines += [f"  Error: {outcome.error}"] if outcome.error else []
         say("\n".join(lines))

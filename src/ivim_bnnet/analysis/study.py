@@ -1,0 +1,234 @@
+"""A study's region values by subject, and the tables of its repeatability and contrasts."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.analysis import statistics
+from ivim_bnnet.analysis.statistics import FEWEST_SCANS, LEVEL, Interval
+from ivim_bnnet.physics.model import S0, Quantity, Role
+from ivim_bnnet.physics.models import get_model
+
+Row = dict[str, Any]
+
+# Notes of a region's row which say that its value is not a measurement.
+_UNDETERMINED = re.compile("not determined|undetermined|no signal")
+# Differences are taken from these, which the alphabet would often put second.
+_FIRST = ("pre", "before", "baseline", "test", "control", "controls", "healthy")
+_REPEATS = ("sub", "ses", "run")  # scans that differ in other entities are acquired differently
+
+
+class Visit(NamedTuple):
+    """One scan of the study."""
+
+    scan: str
+    entities: Mapping[str, str]
+
+    @property
+    def subject(self) -> str:
+        return f"sub-{self.entities['sub']}"
+
+
+class Value(NamedTuple):
+    """What one scan gives for one region and parameter."""
+
+    visit: Visit
+    numbers: Interval
+    level: float | None = None
+    note: str = ""
+    counts: bool = True  # False if it is undetermined, or its scan is not usable
+
+
+class Contrast(NamedTuple):
+    """The groups to compare, in order, and the group of each scan."""
+
+    column: str
+    groups: list[str]
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One parameter of one region across the scans that have it."""
+
+    model: str
+    region: str
+    quantity: Quantity
+    values: list[Value]
+    kind: Mapping[str, str | None] = field(default_factory=dict)  # entities, after `apart`
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """(scans, 3): each value, and the ends of its interval."""
+        return np.array([value.numbers for value in self.values])
+
+    @cached_property
+    def sound(self) -> np.ndarray:
+        """The values that count and carry no note."""
+        return np.array([value.counts and not value.note for value in self.values])
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """The values that the statistics use."""
+        return np.array([value.counts for value in self.values])
+
+    @property
+    def searched(self) -> bool:
+        """Whether there are enough values to look for outliers."""
+        return self.counted.sum() >= FEWEST_SCANS
+
+    @cached_property
+    def outlying(self) -> np.ndarray:
+        """The values that lie far from the others."""
+        found, log = np.zeros_like(self.counted), self.quantity.role is Role.PERFUSION
+        found[self.counted] = statistics.find_outliers(self.numbers[self.counted], log)
+        return found
+
+    def within(self, contrast: Contrast, group: str) -> "Series":
+        """The values of one group."""
+        chosen = [value for value in self.values if contrast.labels.get(value.visit.scan) == group]
+        return replace(self, values=chosen)
+
+    def by_subject(self) -> dict[str, np.ndarray]:
+        """The values that count, in the order of each subject's scans."""
+        found = defaultdict(list)
+        for value in self.values:
+            if value.counts:
+                found[value.visit.subject].append(value.numbers.estimate)
+        return {subject: np.array(values) for subject, values in found.items()}
+
+    def means(self) -> dict[str, float]:
+        """One value for each subject, however many scans it has."""
+        return {subject: float(values.mean()) for subject, values in self.by_subject().items()}
+
+    def repeated(self) -> dict[str, np.ndarray]:
+        """`by_subject`, of those with two values or more."""
+        return {subject: x for subject, x in self.by_subject().items() if len(x) > 1}
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorted, with ses-2 before ses-10, ses-pre before ses-post and controls before patients."""
+
+    def key(name: str) -> list[tuple[bool, str]]:
+        words = re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())
+        return [(word not in _FIRST, word) for word in re.split("[-_]", words)]
+
+    return sorted(names, key=key)
+
+
+def gather(rows: Sequence[Row], visits: Sequence[Visit]) -> list[Series]:
+    """From the rows of group.csv. S0 is left out, as its unit differs from scan to scan."""
+    places = {scan: i for i, scan in enumerate(in_order(visit.scan for visit in visits))}
+    by_scan = {visit.scan: visit for visit in visits}
+    found = defaultdict(list)
+    for row in rows:
+        given = [row.get(key) for key in ("estimate", "low", "high")]
+        given[0] = row["median"] if given[0] is None else given[0]
+        numbers = Interval(*(math.nan if x is None else x for x in given))
+        if row["parameter"] != S0.name and math.isfinite(numbers.estimate):
+            unusable = "the scan is not usable" * (row["verdict"] == "unusable")
+            note = "; ".join(filter(None, (unusable, row.get("note"))))
+            counts = not (unusable or _UNDETERMINED.search(note))
+            value = Value(by_scan[row["scan"]], numbers, row.get("level"), note, counts)
+            found[row["model"], row["region"], row["parameter"]].append(value)
+    return [
+        Series(model, region, quantity, sorted(values, key=lambda v: places[v.visit.scan]))
+        for (model, region, name), values in found.items()
+        for quantity in get_model(model).shown
+        if quantity.name == name
+    ]
+
+
+def apart(all_series: Sequence[Series], but: Contrast | None = None) -> Iterator[Series]:
+    """Split where a subject has scans of several kinds, such as two `acq-`: they are no repeats."""
+    visits = {value.visit.scan: value.visit for s in all_series for value in s.values}.values()
+    keys = dict.fromkeys(key for v in visits for key in v.entities if key not in _REPEATS)
+    cells = [(v.subject, but and but.labels.get(v.scan)) for v in visits]
+    varying = [
+        key
+        for key in keys
+        if len({(c, v.entities.get(key)) for c, v in zip(cells, visits, strict=True)})
+        > len(set(cells))
+    ]
+    for series in all_series:
+        kinds = defaultdict(list)
+        for value in series.values:
+            kinds[tuple(map(value.visit.entities.get, varying))].append(value)
+        for kind, values in kinds.items():
+            yield replace(series, values=values, kind=dict(zip(varying, kind, strict=True)))
+
+
+def repeatability_rows(all_series: Sequence[Series]) -> list[tuple[Series, Row]]:
+    """The rows of repeatability.csv, each with the values that it comes from."""
+    rows = []
+    for series in apart(all_series):
+        if not (repeated := series.repeated()):
+            continue
+        subjects = list(repeated.values())
+        row = _heading(series) | {"subjects": len(subjects), "scans": sum(map(len, subjects))}
+        row["mean"] = float(np.mean([values.mean() for values in subjects]))
+        for name, interval in statistics.repeatability(subjects)._asdict().items():
+            row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
+        limits = statistics.limits_of_agreement(np.array([x[1] - x[0] for x in subjects]))
+        row |= dict(zip(("bias", "loa_low", "loa_high"), limits, strict=True))
+        rows.append((series, row | _remarks(series.values, repeated)))
+    return rows
+
+
+def contrast_rows(all_series: Sequence[Series], contrast: Contrast) -> list[tuple[Series, Row]]:
+    """The rows of contrasts.csv: one for each series and pair of groups."""
+    members = defaultdict(set)
+    for value in (value for series in all_series for value in series.values):
+        members[contrast.labels.get(value.visit.scan)].add(value.visit.subject)
+    return [
+        (series, _compare(series, contrast, a, b, paired=bool(members[a] & members[b])))
+        for series in apart(all_series, but=contrast)
+        for a, b in combinations(contrast.groups, 2)
+    ]
+
+
+def _compare(series: Series, contrast: Contrast, first: str, second: str, paired: bool) -> Row:
+    parts = [series.within(contrast, group) for group in (first, second)]
+    means = [part.means() for part in parts]
+    lone = means[0].keys() ^ means[1].keys() if paired else set()
+    a, b = (np.array([m[subject] for subject in sorted(m.keys() - lone)]) for m in means)
+    interval, p = statistics.difference(a, b, paired)
+    row = _heading(series) | {"contrast": contrast.column, "first": first, "second": second}
+    row |= {**interval._asdict(), "p": p, "test": "paired t" if paired else "Welch t"}
+    for name, x in (("first", a), ("second", b)):
+        mean = float(x.mean()) if x.size else math.nan
+        row |= {
+            f"subjects_{name}": x.size,
+            f"mean_{name}": mean,
+            f"sd_{name}": statistics.spread(x),
+        }
+    notes = [f"subjects without both, left out: {len(lone)}"] if lone else []
+    notes += ["too few subjects for an interval"] if min(a.size, b.size) < 2 else []
+    compared = (means[0] | means[1]).keys() - lone
+    return row | _remarks([*parts[0].values, *parts[1].values], compared, *notes)
+
+
+def _heading(series: Series) -> Row:
+    return {
+        "model": series.model,
+        **series.kind,
+        "region": series.region,
+        "parameter": series.quantity.name,
+        "unit": series.quantity.unit.replace("²", "^2"),
+    }
+
+
+def _remarks(values: Sequence[Value], subjects: Iterable[str], *others: str) -> Row:
+    counted = set(subjects)
+    left_out = sum(not value.counts for value in values)
+    noted = sum(v.counts and bool(v.note) and v.visit.subject in counted for v in values)
+    notes = [f"undetermined or unusable values, left out: {left_out}"] if left_out else []
+    notes += [f"values with a note in group.csv, included: {noted}"] if noted else []
+    return {"level": LEVEL, "note": "; ".join([*others, *notes])}

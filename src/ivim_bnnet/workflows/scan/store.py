@@ -1,0 +1,176 @@
+"""Save a fit, and load the results of `Fit.save`, `fit` and `study`."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ivim_bnnet.analysis.verdict import summarise
+from ivim_bnnet.arrays import own_copy
+from ivim_bnnet.errors import InputError
+from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.io.bids.output import names_beside
+from ivim_bnnet.io.folder import files_in, staged
+from ivim_bnnet.io.record import (
+    Record,
+    fingerprint,
+    make_record,
+    read_record,
+    witnesses,
+    write_record,
+)
+from ivim_bnnet.io.results import KINDS, RECORD, read_maps, write_maps
+from ivim_bnnet.io.text import naming
+from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
+from ivim_bnnet.physics.models import get_model
+from ivim_bnnet.physics.priors import Prior
+from ivim_bnnet.result import Fit
+from ivim_bnnet.scan import Grid, Scan
+from ivim_bnnet.workflows.scan.options import ScanOptions
+
+_ROUNDING = 1e-3  # of the signal: more than processors differ by after registration
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StoredFit(Fit):
+    """A fit that was loaded, with what else its files say."""
+
+    record: Record
+    grid: Grid | None
+    names: tuple[str, ...] | None
+
+
+def save_fit(fit: Fit, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Write the maps and fit.json, as `ivim-bnnet fit` does."""
+    source: StoredFit | Scan
+    if isinstance(fit, StoredFit):
+        source, record = fit, replace(fit.record, study=None)
+    else:
+        source = fit.samples
+        record = make_record(fit, summarise(fit, source.warnings), ScanOptions.title)
+    with staged(Path(folder), RECORD, overwrite=overwrite) as stage:
+        write_maps(stage, fit, source.grid, source.names)
+        files = sorted([*files_in(stage), RECORD])
+        write_record(stage / RECORD, replace(record, shape=list(fit.status.shape), files=files))
+
+
+def load_fit(path: str | os.PathLike[str], scan: Scan | ArrayLike | None = None) -> StoredFit:
+    """The fit in a folder of results, or beside a record such as a study's `*_fit.json`.
+
+    New regions and plots of curves need `scan`: the scan or array that was fitted. The volumes
+    that were excluded are left out of it, and it is corrected as it was for the fit.
+    """
+    file = _find_record(Path(path))
+    record = read_record(file)
+    maps, grid, names = read_maps(file.parent, record, names_beside(file))
+    with naming(file):
+        settings = record.fit_settings()
+        model = get_model(settings.model)
+        if list(model.names) != record.parameters:
+            raise InputError(f"Its parameters are not those of the {model.name} model.")
+        acquisition = Acquisition(**(record.given or {"bvals": record.bvals}))
+    estimate, std, low, high = ({n: maps[n + end] for n in model.names} for end in KINDS.values())
+    network = {"network_hash": record.network_hash} if record.network_hash else {}
+    fit = StoredFit(
+        estimate=estimate,
+        std=std,
+        low=low,
+        high=high,
+        pairs=maps["correlation"],
+        sigma=maps["sigma"],
+        status=maps["status"],
+        kept=maps["kept"],
+        scan=None,
+        acquisition=acquisition,
+        used=np.array(record.used or [True] * len(acquisition)),
+        settings=settings,
+        model=model,
+        prior=Prior(**record.prior),
+        noise=record.noise,
+        interval=record.interval,
+        calibrated=record.calibrated,
+        corrections=record.corrections,
+        details={**network, **record.details},
+        warnings=tuple(record.warnings),
+        record=record,
+        grid=grid,
+        names=names,
+    )
+    if scan is None:
+        return fit
+    with naming(f"This is not the scan that was fitted in {path}"):
+        fitted = _fitted_volumes(fit, scan)
+        estimator = Estimator(fitted.acquisition, **vars(replace(settings, network=None)))
+        fit = replace(fit, scan=estimator.prepare(fitted))
+        _check_samples(fit)
+    return fit
+
+
+def _find_record(path: Path) -> Path:
+    if path.is_file():
+        return path
+    if not path.is_dir():
+        raise InputError(f"{path}: No such file or folder.")
+    if (path / RECORD).is_file():
+        return path / RECORD
+    # A study, a participant, a session, or the folder of its scans.
+    levels = ("", "dwi/", "ses-*/dwi/", "sub-*/dwi/", "sub-*/ses-*/dwi/")
+    found = sorted(file for level in levels for file in path.glob(f"{level}sub-*_{RECORD}"))
+    if not found:
+        raise InputError(f"{path}: There is no {RECORD} in it, so it holds no finished fit.")
+    if len(found) > 1:
+        raise InputError(
+            f"{path}: It holds {len(found)} fits. Name the record of one, such as {found[0]}."
+        )
+    return found[0]
+
+
+def _fitted_volumes(fit: StoredFit, given: Scan | ArrayLike) -> Scan:
+    """The volumes of `given` that the fit used, with the acquisition that it had."""
+    acquisition = Acquisition(**(fit.record.acquisition or {"bvals": fit.record.bvals}))
+    numbers = np.array(fit.record.volumes)
+    data = given.data if isinstance(given, Scan) else own_copy(given)
+    if not data.ndim or data.shape[:-1] != fit.status.shape:
+        raise InputError(f"Its shape is {data.shape}, and that of the maps {fit.status.shape}.")
+    present = given.volumes if isinstance(given, Scan) else np.arange(data.shape[-1])
+    # An array that has lost the excluded volumes does not know the numbers of the others.
+    keep = fit.used if len(present) == len(fit.used) else np.isin(present, numbers)
+    if keep.sum() != len(numbers):
+        raise InputError(f"It lacks volume {np.setdiff1d(numbers, present)[0]}.")
+    if not isinstance(given, Scan):
+        return Scan(data[..., keep], acquisition, fit.grid, numbers=numbers, names=fit.names)
+    scan = given.select(keep)
+    for name, values in scan.acquisition.columns.items():
+        if not np.allclose(values, acquisition.columns.get(name, values), atol=1e-3):
+            raise InputError(
+                f"Its {COLUMNS[name].words if name in COLUMNS else 'b-values'} differ."
+            )
+    # Maps of a bare array lie on an assumed grid, which says nothing.
+    placed = fit.grid is not None and not np.allclose(fit.grid.affine, Grid().affine)
+    if (
+        fit.grid
+        and scan.grid
+        and placed
+        and not np.allclose(fit.grid.affine, scan.grid.affine, atol=0.01)
+    ):
+        raise InputError("It lies elsewhere: its affine differs from the maps'.")
+    grid = scan.grid if placed and scan.grid else fit.grid
+    return replace(scan, acquisition=acquisition, grid=grid, numbers=numbers)
+
+
+def _check_samples(fit: StoredFit) -> None:
+    if fit.record.fingerprint is not None:
+        expected = np.array(fit.record.fingerprint)
+        if np.abs(fingerprint(fit) - expected).max() > _ROUNDING * np.abs(expected).max():
+            raise InputError("Its samples differ.")
+        return
+    # The first release kept no fingerprint, but its sigma is the size of the fit's residuals.
+    at = witnesses(fit)
+    values = {name: estimate[at] for name, estimate in fit.estimate.items()}
+    curves = fit.expected(fit.model.signal(fit.samples.acquisition, values), at)
+    sizes = np.sqrt(np.mean((fit.samples.data[at] - curves) ** 2, axis=-1))
+    too_large = sizes > 2 * fit.sigma[at] + _ROUNDING * np.abs(values["S0"])
+    if too_large.sum() > too_large.size / 4:
+        raise InputError("The maps do not describe its samples.")
