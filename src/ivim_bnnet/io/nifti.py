@@ -1,6 +1,5 @@
 """NIfTI images. nibabel handles the headers; ISA-L, several times faster than zlib, the data."""
 
-import itertools
 import math
 import zlib
 from dataclasses import dataclass
@@ -19,7 +18,6 @@ from ivim_bnnet.io.text import naming
 from ivim_bnnet.scan import Grid
 
 MAX_SAMPLES = 4_000_000_000  # about ninety scans of 144 × 144 × 21 × 104
-GRID_TOLERANCE = 0.05  # voxels; programs round an affine differently
 _BLOCK = 1 << 18  # samples read or written at a time: they stay in the processor's cache
 _DAMAGED: Any = (OSError, EOFError, ValueError, HeaderDataError, zlib.error, isal_zlib.error)
 
@@ -32,6 +30,10 @@ class Image:
     affine: np.ndarray
     header: nib.Nifti1Header | None = None  # only its geometry is ever written
 
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.affine, self.header)
+
 
 def read_image(path: str | Path) -> Image:
     """Read a NIfTI-1 or NIfTI-2 file, scaled as its header says. Complex data give magnitudes."""
@@ -41,8 +43,13 @@ def read_image(path: str | Path) -> Image:
         try:
             image = nib.load(path)
             if not isinstance(image, nib.Nifti1Pair):
+                if isinstance(image, nib.AnalyzeImage):
+                    raise InputError(
+                        "This is Analyze 7.5, whose header lacks the orientation, so left cannot "
+                        "be told from right. Save it as NIfTI in the program that made it."
+                    )
                 raise ImageFileError
-            shape = _shape(image.shape)
+            shape = checked_shape(image.shape)
             if not np.isfinite(image.affine).all():
                 raise InputError("The header's geometry (affine) is not finite.")
             data = _samples(image.dataobj).reshape(shape, order="F")
@@ -57,8 +64,8 @@ def read_image(path: str | Path) -> Image:
     return Image(data, image.affine, image.header)
 
 
-def _shape(claimed: tuple[int, ...]) -> tuple[int, ...]:
-    """Three axes of space, and one of volumes where there are several."""
+def checked_shape(claimed: tuple[int, ...]) -> tuple[int, ...]:
+    """A header's size as three axes of space, and one of volumes where there are several."""
     size = describe_shape(claimed)
     if min(claimed, default=0) < 1:
         raise InputError(f"The header gives an empty image, of size {size}.")
@@ -95,37 +102,6 @@ def _samples(proxy: Any) -> np.ndarray:
             target[:] = np.abs(block) if stored.kind == "c" else block
         file.read(1)  # gzip verifies its checksum only on reaching the end
     return samples
-
-
-def read_on_grid(path: str | Path, image: Image) -> np.ndarray:
-    """A mask or label image, (x, y, z), turned into the axis order of `image`."""
-    other = read_image(path)
-    shape = image.data.shape[:3]
-    with naming(path):
-        if other.data.ndim > 3:
-            raise InputError(
-                f"It has {other.data.shape[3]} volumes; a mask or label image has one."
-            )
-        if other.data.shape == shape and np.allclose(other.affine, image.affine):
-            return other.data
-        to_scan = np.linalg.pinv(image.affine) @ other.affine
-        turn = nib.io_orientation(to_scan)
-        data = other.data if np.isnan(turn).any() else nib.apply_orientation(other.data, turn)
-        advice = "Resample it onto the scan's grid, with nearest-neighbour interpolation."
-        if data.shape != shape or np.isnan(turn).any():
-            raise InputError(
-                f"It is on another grid: {describe_shape(other.data.shape)} voxels, where the "
-                f"scan has {describe_shape(shape)}. {advice}"
-            )
-        to_scan = to_scan @ nib.orientations.inv_ornt_aff(turn, other.data.shape)
-        corners = np.array(list(itertools.product(*((0, length - 1) for length in shape))))
-        shift = np.abs(nib.affines.apply_affine(to_scan, corners) - corners).max()
-        if shift > GRID_TOLERANCE:
-            raise InputError(
-                f"It is on another grid: it has the scan's size, but its affine puts it up to "
-                f"{shift:.3g} voxels away. {advice}"
-            )
-    return data
 
 
 def write_image(path: str | Path, data: np.ndarray, like: Image | Grid) -> None:

@@ -1,5 +1,6 @@
 """Writes a fit as DICOM Parametric Maps, in the study and frame of reference of its source."""
 
+import re
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -15,27 +16,31 @@ from pydicom.uid import generate_uid
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.dicom.series import DicomScan
+from ivim_bnnet.io.images.directions import LPS_TO_RAS
+from ivim_bnnet.methods.registry import Method
+from ivim_bnnet.physics.model import Model, Quantity, Role
 from ivim_bnnet.result import Fit
 
 PROGRAM = "ivim-bnnet"
 _SCHEME = "99IVIMBNNET"  # a private coding scheme, for what DICOM has no code for
 
+# By the roles of a model's parameters: the standard has codes for these two models only.
 _MODELS = {
-    "biexp": codes.DCM.BiExponentialIVIMDiffusionModel,
-    "adc": codes.DCM.MonoExponentialDiffusionModel,
+    (Role.DIFFUSION,): codes.DCM.MonoExponentialDiffusionModel,
+    (Role.DIFFUSION, Role.FRACTION, Role.PERFUSION): codes.DCM.BiExponentialIVIMDiffusionModel,
 }
 _QUANTITIES = {
-    "D": codes.DCM.SlowDiffusionCoefficient,
-    "Dstar": codes.DCM.FastDiffusionCoefficient,
-    "f": codes.DCM.FastDiffusionCoefficientFraction,
-    "S0": codes.DCM.MRSignalIntensity,
+    (Role.DIFFUSION, "mm²/s"): codes.DCM.SlowDiffusionCoefficient,
+    (Role.PERFUSION, "mm²/s"): codes.DCM.FastDiffusionCoefficient,
+    (Role.FRACTION, "fraction"): codes.DCM.FastDiffusionCoefficientFraction,
+    (Role.OTHER, "signal"): codes.DCM.MRSignalIntensity,
 }
-_METHODS = {
-    "bnnet": codes.DCM.BayesianProbability,
-    "bayes": codes.DCM.BayesianProbability,
-    "lsq": codes.DCM.LeastSquaresFitOfMultipleSamples,
+_UNITS = {
+    "mm²/s": codes.UCUM.SquareMillimeterPerSecond,
+    "signal": codes.UCUM.ArbitraryUnit,
+    "fraction": codes.UCUM.NoUnits,
+    "": codes.UCUM.NoUnits,
 }
-_UNITS = {"mm²/s": codes.UCUM.SquareMillimeterPerSecond, "signal": codes.UCUM.ArbitraryUnit}
 
 # The standard lets these be empty but not absent, as anonymisers leave them.
 _MAY_BE_EMPTY = (
@@ -48,16 +53,17 @@ def write_parametric_maps(fit: Fit, scan: DicomScan, folder: Path) -> None:
     if fit.status.shape != scan.image.data.shape[:3]:
         raise InputError("The fit is not on the grid of this DICOM series.")
     folder.mkdir(parents=True, exist_ok=True)
-    maps = [(name, False, fit.estimate[name]) for name in fit.model.names]
-    maps += [(name, True, std) for name, std in fit.std.items() if np.isfinite(std).any()]
+    shown = fit.model.shown
+    maps = [(q, False, fit.estimate[q.name]) for q in shown]
+    maps += [(q, True, fit.std[q.name]) for q in shown if np.isfinite(fit.std[q.name]).any()]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # remarks on the source's headers, which quote them
         sources = _sources(scan)
         first_number = 1000 + 100 * (int(sources[0].get("SeriesNumber") or 0) % 10**6)
-        for offset, (name, is_std, values) in enumerate(maps):
-            label = f"{name}_std" if is_std else name
+        for offset, (quantity, is_std, values) in enumerate(maps):
+            label = f"{quantity.name}_std" if is_std else quantity.name
             volume = _as_source_volume(values, scan, sources[0].FrameOfReferenceUID)
-            mapping = _mapping(fit, name, is_std, volume.array)
+            mapping = _mapping(fit, quantity, is_std, volume.array)
             dataset = _parametric_map(sources, volume, mapping, first_number + offset)
             dataset.save_as(folder / f"{label}.dcm")
 
@@ -75,6 +81,7 @@ def _sources(scan: DicomScan) -> list[Dataset]:
     spacing = round(float(np.linalg.norm(scan.image.affine[:3, 2])), 4)
     if scan.frames[0].index is None:
         for source in sources:
+            source.setdefault("ImagePositionPatient", list(scan.frames[0].position))  # a grid's
             source.ImageOrientationPatient = first.ImageOrientationPatient
             source.SliceThickness = first.get("SliceThickness") or spacing
         return sources
@@ -91,7 +98,7 @@ def _sources(scan: DicomScan) -> list[Dataset]:
 
 def _as_source_volume(values: np.ndarray, scan: DicomScan, reference: str) -> hd.Volume:
     """A map on the NIfTI grid, turned back so that its rows and columns are the source's."""
-    affine = np.diag([-1.0, -1, 1, 1]) @ scan.image.affine  # NIfTI is RAS+, DICOM is LPS+
+    affine = LPS_TO_RAS @ scan.image.affine
     along_row, along_column = np.reshape(scan.frames[0].orientation, (2, 3))
     axes = np.column_stack([np.cross(along_column, along_row), along_column, along_row])
     relative = np.eye(4)
@@ -102,32 +109,29 @@ def _as_source_volume(values: np.ndarray, scan: DicomScan, reference: str) -> hd
     return hd.Volume(array, affine, "PATIENT", frame_of_reference_uid=reference)
 
 
-def _mapping(fit: Fit, name: str, is_std: bool, values: np.ndarray) -> hd.pm.RealWorldValueMapping:
+def _mapping(
+    fit: Fit, quantity: Quantity, is_std: bool, values: np.ndarray
+) -> hd.pm.RealWorldValueMapping:
     """What the values are: the quantity, its unit, and the model and b-values behind it."""
-    parameter = next((p for p in fit.model.parameters if p.name == name), None)
-    label = parameter.label if parameter else name
-    quantity = _QUANTITIES.get(name) or _own_code(name, f"{label} of the {fit.model.name} model")
-    if (fit.model.name, name) == ("adc", "D"):
-        quantity = codes.DCM.ApparentDiffusionCoefficient
+    name, label, unit, _ = quantity
     finite = values[np.isfinite(values)]
     mapping = hd.pm.RealWorldValueMapping(
-        lut_label=f"{name}_std" if is_std else name,
-        lut_explanation=f"Standard deviation of {label}" if is_std else label,
-        unit=_UNITS.get(parameter.unit if parameter else "signal", codes.UCUM.NoUnits),
+        lut_label=f"{name[:12]}_std" if is_std else name[:16],
+        lut_explanation=(f"Standard deviation of {label}" if is_std else label)[:59],
+        unit=_UNITS.get(unit) or Code(unit.replace("²", "2"), "UCUM", unit.replace("²", "2")),
         value_range=(float(finite.min(initial=0)), float(finite.max(initial=0))),
-        quantity_definition=quantity,
+        quantity_definition=_quantity_code(fit.model, quantity),
     )
-    model, method = fit.model.name, fit.settings.method
     modifiers = [
-        (codes.SCT.MeasurementMethod, _MODELS.get(model) or _own_code(model, f"{model} model")),
-        (codes.DCM.ModelFittingMethod, _METHODS.get(method) or _own_code(method, method)),
+        (codes.SCT.MeasurementMethod, _model_code(fit.model)),
+        (codes.DCM.ModelFittingMethod, _method_code(fit.settings.definition)),
     ]
     if is_std:
         modifiers.append((codes.DCM.Derivation, codes.SCT.StandardDeviation))
     items: list[Any] = [hd.sr.CodeContentItem(*modifier) for modifier in modifiers]
-    unit = Code("s/mm2", "UCUM", "s/mm2")
+    b_unit = Code("s/mm2", "UCUM", "s/mm2")
     for b in np.unique(fit.bvals[fit.used]):
-        item = hd.sr.NumContentItem(codes.DCM.SourceImageDiffusionBValue, float(b), unit)
+        item = hd.sr.NumContentItem(codes.DCM.SourceImageDiffusionBValue, float(b), b_unit)
         # Outside a structured report, a number is NUMERIC and has no sequence around it.
         item.update(item.MeasuredValueSequence[0])
         del item.MeasuredValueSequence, item.FloatingPointValue
@@ -137,8 +141,30 @@ def _mapping(fit: Fit, name: str, is_std: bool, values: np.ndarray) -> hd.pm.Rea
     return mapping
 
 
+def _quantity_code(model: Model, quantity: Quantity) -> Code:
+    if quantity.role is Role.DIFFUSION and len(model.parameters) == 1:
+        return codes.DCM.ApparentDiffusionCoefficient
+    # Of two fast compartments, the standard's codes go to the first.
+    first = quantity.role is Role.OTHER or quantity.name in model.named(quantity.role)[:1]
+    standard = _QUANTITIES.get((quantity.role, quantity.unit)) if first else None
+    return standard or _own_code(quantity.name, f"{quantity.label} of the {model.name} model")
+
+
+def _model_code(model: Model) -> Code:
+    standard = None if model.columns else _MODELS.get(tuple(p.role for p in model.parameters))
+    return standard or _own_code(model.name, f"{model.name} model")
+
+
+def _method_code(method: Method) -> Code:
+    if method.posterior:
+        return codes.DCM.BayesianProbability
+    if "least squares" in method.description and not method.in_two_steps:
+        return codes.DCM.LeastSquaresFitOfMultipleSamples
+    return _own_code(method.name, method.name)
+
+
 def _own_code(value: str, meaning: str) -> Code:
-    return Code(value, _SCHEME, meaning)
+    return Code(value, _SCHEME, meaning[:64])
 
 
 def _parametric_map(
@@ -161,7 +187,7 @@ def _parametric_map(
         contains_recognizable_visual_features=False,
         real_world_value_mappings=[mapping],
         voi_lut_transformations=[window],
-        content_label=mapping.LUTLabel.upper(),
+        content_label=re.sub("[^A-Z0-9]", "_", mapping.LUTLabel.upper()),
         series_description=f"IVIM {mapping.LUTExplanation}",
     )
     dataset.Modality = "MR"

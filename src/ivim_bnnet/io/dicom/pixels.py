@@ -12,10 +12,12 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import dcm2niix
+import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate, generate_frames
@@ -46,6 +48,13 @@ def convert(volumes: Sequence[Volume]) -> Iterator[Image]:
     read, reading = functools.cache(_read_enhanced), threading.Lock()
 
     def convert_one(number: int, volume: Volume) -> Image:
+        image = convert_part(number, volume)
+        if volume.imaginary is None:
+            return image
+        imaginary = convert_part(number, volume.imaginary).data
+        return replace(image, data=np.hypot(image.data, imaginary, dtype=np.float32))
+
+    def convert_part(number: int, volume: Volume) -> Image:
         with TemporaryDirectory(prefix="ivim-bnnet-") as name:
             folder = Path(name)
             paths = [frame.path for frame in volume.frames]

@@ -1,43 +1,28 @@
-"""Gather one scan from its files: the image or curves, b-values, mask and regions."""
+"""Gather one scan from its files: the image or curves, its acquisition, mask and regions."""
 
+import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.io.bvals import BVAL_SUFFIXES, BVEC_SUFFIXES, beside, read_bvals, read_bvecs
-from ivim_bnnet.io.nifti import Image, describe_shape, read_image, read_on_grid
-from ivim_bnnet.io.regions import read_regions
+from ivim_bnnet.io.dicom.series import DicomScan, read_several
+from ivim_bnnet.io.images.files import ImageFiles, read_piece
+from ivim_bnnet.io.images.joining import check_size
+from ivim_bnnet.io.images.piece import Piece
+from ivim_bnnet.io.regions import read_mask, read_regions
 from ivim_bnnet.io.tables.curves import TABLE_SUFFIXES, read_curves
-from ivim_bnnet.io.text import naming
-from ivim_bnnet.physics.acquisition import Acquisition
-from ivim_bnnet.physics.protocol import as_bvals
-from ivim_bnnet.scan import Grid, Scan
-
-if TYPE_CHECKING:
-    from ivim_bnnet.io.dicom.series import DicomScan
-    from ivim_bnnet.regions import Regions
+from ivim_bnnet.regions import Regions
+from ivim_bnnet.scan import Scan
+from ivim_bnnet.workflows.scan.assembly import Lists, scan_of_curves, scan_of_pieces
 
 PathLike = str | Path
-
-
-@dataclass(eq=False)
-class _Draft:
-    source: str  # for errors. Paths may name a patient, so none goes into an output.
-    bval_source: str
-    data: np.ndarray  # (x, y, z, volumes), or (curves, volumes) for a table
-    bvals: np.ndarray
-    volumes: np.ndarray  # the number that each volume has in the file
-    bvecs: np.ndarray | None = None  # (volumes, 3)
-    image: Image | None = None  # the grid; None for a table
-    curves: list[str] | None = None  # the names of a table's curves
-    dicom: "DicomScan | None" = None
-    mask: np.ndarray | None = None
-    regions: "Regions | None" = None
-    warnings: list[str] = field(default_factory=list)
+Source = PathLike | ImageFiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,152 +34,124 @@ class Inputs:
     bval_source: str
     files: tuple[Path, ...] = ()  # all that were named: no output may replace one
     mask: np.ndarray | None = None
-    regions: "Regions | None" = None
-    dicom: "DicomScan | None" = None
+    regions: Regions | None = None
+    dicom: DicomScan | None = None  # the first series
 
 
-def read_scan(dwi: PathLike, **reading: Any) -> Scan:
+def read_scan(dwi: Source | Sequence[Source], **reading: Any) -> Scan:
     """Whatever `ivim-bnnet fit` reads. The keywords are those of `read_inputs`."""
     return read_inputs(dwi, **reading).scan
 
 
 def read_inputs(
-    dwi: PathLike,
+    dwi: Source | Sequence[Source],
     *,
-    bval: PathLike | None = None,
+    bval: PathLike | ArrayLike | None = None,
     bvec: PathLike | None = None,
+    te: PathLike | ArrayLike | None = None,
+    averages: PathLike | ArrayLike | None = None,
+    cval: PathLike | ArrayLike | None = None,
     mask: PathLike | None = None,
-    rois: Sequence[PathLike] = (),
+    rois: PathLike | Sequence[PathLike] = (),
     roi_names: PathLike | None = None,
-    series: str | None = None,
+    series: str | int | Sequence[str | int] | None = None,
+    same_gain: bool = False,
     exclude_volumes: Sequence[int] = (),
 ) -> Inputs:
-    """Read a NIfTI file, a DICOM folder or a table of curves, with the files that go with it."""
-    dwi = Path(dwi)
-    if series is not None and dwi.is_file():
-        raise InputError(f"{dwi}: --series applies only to a DICOM folder.")
+    """Read image files, DICOM folders or a table of curves, with the files that go with them."""
+    sources, rois = _several(dwi), _several(rois)
+    paths = [source.image if isinstance(source, ImageFiles) else Path(source) for source in sources]
+    numbers = re.findall(r"[^\s,;]+", " ".join(map(str, _several(series))))
+    _check_choices(paths, numbers)
     if roi_names is not None and not rois:
         raise InputError("--roi-names names the regions of --rois. Give that too.")
-    if dwi.is_dir():
-        scan = _from_dicom(dwi, bval, series)
-    elif dwi.suffix.lower() in TABLE_SUFFIXES:
+    lists = Lists(bval, bvec, te, averages, cval)
+    files = tuple(Path(path) for path in (*paths, mask, *rois, roi_names) if path is not None)
+
+    if _is_table(paths[0]):
         if bval is not None or mask is not None or rois:
             raise InputError(
-                f"{dwi}: A table holds its own b-values and has no grid. Leave out --bval, --mask "
-                "and --rois."
+                f"{paths[0]}: A table holds its own b-values and has no grid. Leave out --bval, "
+                "--mask and --rois."
             )
-        scan = _from_table(dwi)
+        scan = scan_of_curves(read_curves(paths[0]), str(paths[0]), lists, exclude_volumes)
+        return Inputs(scan, str(paths[0]), str(paths[0]), files)
+
+    dicom = None
+    if paths[0].is_dir():
+        dicom, pieces = _read_series(paths, numbers)
     else:
-        scan = _from_nifti(dwi, bval, bvec)
-    _keep_volumes(scan, exclude_volumes)
-    if scan.image is not None and mask is not None:
-        scan.mask = np.nan_to_num(read_on_grid(mask, scan.image)) != 0
-        if not scan.mask.any():
-            raise InputError(f"{mask}: The mask is empty. Voxels to be fitted must not be 0.")
-    if scan.image is not None and rois:
-        names = None if roi_names is None else Path(roi_names)
-        scan.regions = read_regions([Path(path) for path in rois], names, scan.image)
-        scan.warnings += scan.regions.warnings
-    whole = Scan(
-        scan.data,
-        Acquisition(scan.bvals, bvecs=scan.bvecs),
-        None if scan.image is None else Grid(scan.image.affine, scan.image.header),
-        numbers=scan.volumes,
-        names=None if scan.curves is None else tuple(scan.curves),
-        warnings=tuple(scan.warnings),
+        pieces = _read_files(sources, lists)
+    scan, source, bval_source = scan_of_pieces(
+        pieces, lists, exclude_volumes, "series" if dicom else "file", same_gain
     )
-    files = tuple(Path(path) for path in (dwi, mask, *rois, roi_names) if path is not None)
-    return Inputs(whole, scan.source, scan.bval_source, files, scan.mask, scan.regions, scan.dicom)
+    inputs = Inputs(scan, source, bval_source, files, dicom=dicom)
+    return _with_drawings(inputs, mask, rois, roi_names)
 
 
-def _from_image(path: PathLike, image: Image, bvals: np.ndarray, bval_source: PathLike) -> _Draft:
-    volumes = np.arange(image.data.shape[-1])
-    return _Draft(str(path), str(bval_source), image.data, bvals, volumes, image=image)
+def _several(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return [given] if isinstance(given, str | int | os.PathLike | ImageFiles) else list(given)
 
 
-def _require_volumes(path: PathLike, image: Image) -> Image:
-    if image.data.ndim < 4:
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
+
+
+def _check_choices(paths: list[Path], numbers: list[str]) -> None:
+    if not paths:
+        raise InputError("Name the scan to read.")
+    if missing := next((path for path in paths if not os.path.exists(path)), None):  # noqa: PTH110
+        raise InputError(f"{missing}: No such file or folder.")
+    if numbers and not paths[0].is_dir():
+        raise InputError(f"{paths[0]}: --series applies only to a DICOM folder.")
+    seen = set()
+    for path in paths if len(paths) > 1 else ():
+        if _is_table(path) or path.is_dir() != paths[0].is_dir():
+            raise InputError(f"{path}: Only image files, or only DICOM folders, can be joined.")
+        # A header and its pixels, such as .PAR and .REC, are one image.
+        image = re.sub(r"(?i)\.(par|rec|hdr|img)$", "", os.path.realpath(path))
+        if image in seen:
+            raise InputError(f"{path}: This image is given twice, and would count twice.")
+        seen.add(image)
+
+
+def _read_series(folders: list[Path], numbers: list[str]) -> tuple[DicomScan, list[Piece]]:
+    found = read_several(folders, numbers)
+    if len({series.frames[0].reference for series in found} - {""}) > 1:
         raise InputError(
-            f"{path}: The image is 3-D ({describe_shape(image.data.shape)}). A fit needs a 4-D "
-            "image, with a volume for each b-value."
+            "The series have different frames of reference, as those of two exams do, so they "
+            "cannot be one scan."
         )
-    return image
+    pieces = [series.piece for series in found]
+    check_size(pieces)
+    return found[0], pieces
 
 
-def _from_nifti(path: Path, bval: PathLike | None, bvec: PathLike | None) -> _Draft:
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise InputError(f"{path}: Save the sheet as CSV, and give that.")
-    if path.suffix.lower() in (".dcm", ".ima"):
-        raise InputError(f"{path}: For DICOM, give the folder that holds the series.")
-    image = _require_volumes(path, read_image(path))
-    bval = beside(path, *BVAL_SUFFIXES) if bval is None else bval
-    if bval is None:
-        raise InputError(
-            f"{path}: There is no .bval file of the same name beside it. Give the b-values with "
-            "--bval."
-        )
-    scan = _from_image(path, image, read_bvals(bval), bval)
-    if bvec := bvec or beside(path, *BVEC_SUFFIXES):
-        try:
-            scan.bvecs = read_bvecs(bvec)
-        except InputError:
-            scan.warnings.append("The .bvec file cannot be read, so its lengths were not checked.")
-    return scan
+def _read_files(sources: list[Source], lists: Lists) -> list[Piece]:
+    pieces: list[Piece] = []
+    for source in sources:
+        files = source if isinstance(source, ImageFiles) else ImageFiles.around(Path(source))
+        # What the user overrides may well be unreadable.
+        overridden = [name for name in ("bval", "bvec", "cval") if getattr(lists, name) is not None]
+        pieces.append(read_piece(replace(files, **dict.fromkeys(overridden))))  # type: ignore[arg-type]
+        check_size(pieces, len(sources) - len(pieces))
+    return pieces
 
 
-def _from_dicom(folder: Path, bval: PathLike | None, series: str | None) -> _Draft:
-    from ivim_bnnet.io.dicom.series import read_dicom  # imports the `dicom` extra
-
-    dicom = read_dicom(folder, series)
-    image = _require_volumes(dicom.name, dicom.image)
-    if bval is None:
-        with naming(dicom.name):
-            scan = _from_image(dicom.name, image, as_bvals(dicom.bvals), dicom.name)
-        scan.bvecs = dicom.bvecs
-    else:
-        scan = _from_image(dicom.name, image, read_bvals(bval), bval)
-    scan.dicom = dicom
-    scan.warnings += dicom.warnings
-    return scan
-
-
-def _from_table(path: Path) -> _Draft:
-    table = read_curves(path)
-    volumes = np.arange(len(table.acquisition))
-    data, bvals = np.array(table.data), table.acquisition.bvals
-    return _Draft(str(path), str(path), data, bvals, volumes, curves=list(table.names or ()))
-
-
-def _keep_volumes(scan: _Draft, excluded: Sequence[int]) -> None:
-    """Drop the excluded volumes. The b-values may be listed with them or without them."""
-    count, given = scan.volumes.size, scan.bvals.size
-    if beyond := [volume for volume in excluded if not 0 <= volume < count]:
-        raise InputError(
-            f"{scan.source}: There is no volume {beyond[0]} to exclude. They count from 0 to "
-            f"{count - 1}."
-        )
-    kept = np.setdiff1d(scan.volumes, excluded)
-    if not kept.size:
-        raise InputError(f"{scan.source}: --exclude-volumes leaves no volume.")
-    if given != kept.size and not kept[-1] < given <= count:
-        remedy = "Give one b-value for each volume."
-        if 0 < count - given <= 2:
-            extra = ",".join(map(str, range(given, count)))
-            remedy += (
-                " If the scanner appended a map, such as the ADC, leave it out with "
-                f"--exclude-volumes {extra} (counting from 0)."
-            )
-        raise InputError(
-            f"{scan.source} has {count} volumes, but there are {given} b-values in "
-            f"{scan.bval_source}. {remedy}"
-        )
-    if scan.bvecs is not None:
-        listed = len(scan.bvecs)
-        scan.bvecs = scan.bvecs[kept] if listed > kept[-1] else scan.bvecs
-        scan.bvecs = scan.bvecs if listed in (count, given) else None
-    if given != kept.size:
-        scan.bvals = scan.bvals[kept]
-    for target, volume in enumerate(kept):  # in place: a scan may fill most of the memory
-        if target != volume:
-            scan.data[..., target] = scan.data[..., volume]
-    scan.data, scan.volumes = scan.data[..., : kept.size], kept
+def _with_drawings(
+    inputs: Inputs, mask: PathLike | None, rois: list[PathLike], names: PathLike | None
+) -> Inputs:
+    scan, inside, regions = inputs.scan, None, None
+    reference = inputs.dicom.frames[0].reference if inputs.dicom else None
+    if mask is not None:
+        inside, notes = read_mask(mask, scan, reference)
+        if not inside.any():
+            raise InputError(f"{mask}: The mask is empty. Voxels to be fitted must not be 0.")
+        scan = replace(scan, notes=(*scan.notes, *notes))
+    if rois:
+        regions = read_regions(rois, names, scan, reference)
+        notes, warnings = (*scan.notes, *regions.notes), (*scan.warnings, *regions.warnings)
+        scan = replace(scan, notes=notes, warnings=warnings)
+    return replace(inputs, scan=scan, mask=inside, regions=regions)

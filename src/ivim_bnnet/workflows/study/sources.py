@@ -2,38 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.io.bids.layout import Sources, has_derivatives
-from ivim_bnnet.io.nifti import Image, read_on_grid
+from ivim_bnnet.io.bids.layout import BidsFile, Sources, has_derivatives
+from ivim_bnnet.io.images.files import ImageFiles
+from ivim_bnnet.io.regions import read_mask
 from ivim_bnnet.regions import Regions
 from ivim_bnnet.workflows.scan.inputs import Inputs, read_inputs
 
 
 def read_sources(sources: Sources, excluded: Sequence[int], expects_derivatives: bool) -> Inputs:
     """The scan with its mask and regions."""
-    paths = {role: file.path for role, file in sources.files.items()}
     inputs = read_inputs(
-        paths["dwi"],
-        bval=paths["bval"],
-        bvec=paths.get("bvec"),
-        mask=paths.get("mask"),
-        rois=[paths["dseg"]] if "dseg" in paths else [],
-        roi_names=paths.get("names"),
+        [_files(image) for image in sources.echoes or [sources]],
+        mask=_path(sources.mask),
+        rois=[sources.dseg.path] if sources.dseg else [],
+        roi_names=_path(sources.names),
         exclude_volumes=excluded,
     )
     scan, regions = inputs.scan, inputs.regions
-    if scan.grid is not None and sources.region_masks:
-        masks, image = sources.region_masks.items(), Image(scan.data, scan.grid.affine)
-        drawn = Regions.from_masks((name, read_on_grid(f.path, image)) for name, f in masks)
-        labelled = regions or replace(drawn, members={})
-        if twice := sorted(labelled.members.keys() & drawn.members.keys()):
+    for name, file in sources.region_masks.items():
+        regions = regions or Regions(scan.shape, {})
+        if name in regions.members:
             raise InputError(
-                f"Both the label image and a mask define {', '.join(twice)}. Choose with "
-                "--rois-desc."
+                f"Both the label image and a mask define {name}. Choose with --rois-desc."
             )
-        regions = replace(labelled, members=labelled.members | drawn.members)
+        mask, notes = read_mask(file.path, scan, what=f"Region {name}")
+        regions = replace(regions, members={**regions.members, name: np.nonzero(mask)})
+        scan = replace(scan, notes=(*scan.notes, *notes))
     if expects_derivatives and not has_derivatives(sources):
         note = "The derivatives hold no mask and no regions for this scan."
         scan = replace(scan, warnings=(*scan.warnings, note))
     return replace(inputs, scan=scan, regions=regions)
+
+
+def _files(image: Sources) -> ImageFiles:
+    return ImageFiles(
+        image.dwi.path,
+        bval=_path(image.bval),
+        bvec=_path(image.bvec),
+        cval=_path(image.cval),
+        sidecars=tuple(file.path for file in image.sidecars),
+        imaginary=_path(image.imaginary),
+    )
+
+
+def _path(file: BidsFile | None) -> Path | None:
+    return None if file is None else file.path

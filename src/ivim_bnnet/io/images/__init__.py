@@ -1,0 +1,1 @@
+"""Scans in image files: their formats, the files beside them, and pieces that make one scan."""
