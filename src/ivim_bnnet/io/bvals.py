@@ -37,6 +37,7 @@ class Gradients(NamedTuple):
     bvecs: np.ndarray | None = None  # (volumes, 3), in the file's own frame
     te: np.ndarray | None = None  # ms
     notes: tuple[str, ...] = ()  # how it was read, if it is no plain list
+    in_scanner: bool = False  # the directions are in RAS, not along the image's axes
 
 
 def read_gradients(source: str | Path) -> Gradients:
@@ -111,7 +112,7 @@ def _four_columns(rows: list[np.ndarray]) -> Gradients | None:
                 continue
             if _are_short(bvecs := np.delete(table, at, axis=1)):
                 note = f"The b-values and directions are from a table of {order}."
-                return Gradients(table[:, at], bvecs, notes=(note,))
+                return Gradients(table[:, at], bvecs, notes=(note,), in_scanner=at == 3)
     return None
 
 

@@ -75,17 +75,17 @@ def weighting(header: Dataset, diffusion: Dataset) -> Weighting:
     return Weighting(b, tuple(direction), axes)
 
 
-def in_patient(found: Weighting, orientation: tuple[float, ...], rising: bool) -> np.ndarray:
-    """The direction in LPS. `rising` says that the slices are numbered along their normal."""
+def in_patient(found: Weighting, orientation: tuple[float, ...]) -> np.ndarray:
+    """The direction in LPS, for a frame with this Image Orientation (Patient)."""
     x, y, z = found.direction
     if found.axes == "patient":
         return np.array([x, y, z])
     across, down = np.reshape(orientation, (2, 3))
     normal = np.cross(across, down)
-    if found.axes != "image":  # GE's are read, phase and slice, signed by the plane
-        z = -z if rising else z
-        x, y = (-y, -x) if found.axes == "GE ROW" else (x, y)
-        x, y = (x, y) if found.axes == "GE COL" else (-x, y)
+    if found.axes != "image":  # GE's are read, phase and slice, with signs that go by the plane
+        coronal = np.abs(normal).argmax() == 1
+        y, z = -y if coronal else y, -z
+        x, y = (y, -x) if found.axes == "GE ROW" else (x, y)
     return x * across + y * down + z * normal
 
 

@@ -36,9 +36,8 @@ class Volume:
     @property
     def direction(self) -> np.ndarray:
         """In RAS. Zeros for a volume without one."""
-        first, last = self.frames[0], self.frames[-1]
-        rising = _acquired(first) <= _acquired(last)
-        return in_patient(first.weighting, first.orientation, rising) @ LPS_TO_RAS[:3, :3]
+        first = self.frames[0]
+        return in_patient(first.weighting, first.orientation) @ LPS_TO_RAS[:3, :3]
 
 
 def sort_volumes(frames: list[Frame]) -> tuple[list[Volume], list[str]]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -83,22 +83,25 @@ def _segments(dataset: Dataset) -> Iterator[Layer]:
     size = (int(dataset.Columns), int(dataset.Rows))
     note = "Read from a DICOM Segmentation, and resampled by its positions in the patient."
 
-    def layer(frames: np.ndarray, label: Callable, dtype: type, names: dict[int, str]) -> Layer:
+    half = float(dataset.get("MaximumFractionalValue") or 1) / 2
+
+    def layer(frames: np.ndarray, label: int | None) -> Layer:
+        """One segment, or for None a label map."""
+        dtype = np.min_scalar_type(label or max(names)).type
         data, affine, levels = _stack(axes, size, places[frames, 2], thickness, dtype)
         for frame, at in zip(frames, levels, strict=True):
-            data[..., at] = np.maximum(data[..., at], label(_frame(dataset, frame).T[..., None]))
-        return Layer(Image(data, affine), names, note, placed=True)
+            pixels = _frame(dataset, frame).T[..., None]
+            drawn = pixels if label is None else (pixels >= half) * dtype(label)
+            data[..., at] = np.maximum(data[..., at], drawn)
+        own = {n: name for n, name in names.items() if n and label in (None, n)}
+        return Layer(Image(data, affine), own, note, placed=True)
 
     if dataset.get("SegmentationType") == "LABELMAP":
-        names.pop(0, None)  # the background
-        yield layer(np.arange(len(groups)), lambda pixels: pixels, np.uint16, names)
+        yield layer(np.arange(len(groups)), None)
         return
-    half = float(dataset.get("MaximumFractionalValue") or 1) / 2
     owners = values("SegmentIdentificationSequence", "ReferencedSegmentNumber")
-    for number, name in names.items():
-        dtype = np.min_scalar_type(number).type
-        frames = np.flatnonzero(owners == number)
-        yield layer(frames, lambda x, n=dtype(number): (x >= half) * n, dtype, {number: name})
+    for number in names:
+        yield layer(np.flatnonzero(owners == number), number)
 
 
 def _frame(dataset: Dataset, index: int) -> np.ndarray:

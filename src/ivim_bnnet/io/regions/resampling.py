@@ -53,7 +53,7 @@ def resample(
         start = np.array([*low[:2], k]) - 0.5 + 0.5 / counts + 1e-4
         fine = inverse @ from_matvec(np.diag(1 / counts), start)
         size = (columns * nx, rows * ny, nz)
-        values = affine_transform(data, fine, output_shape=size, order=0, mode="grid-constant")
+        values = affine_transform(data, fine[:3], 0, size, order=0, mode="grid-constant")
         by_voxel = values.reshape(columns, nx, rows, ny * nz).transpose(0, 2, 1, 3)
         return to_labels(by_voxel.reshape(columns, rows, -1))
 
