@@ -50,11 +50,13 @@ class Regions:
 def as_labels(values: np.ndarray) -> np.ndarray:
     """The label that each of an image's distinct values stands for."""
     labels = np.rint(values.astype(float))
-    # Scaled NIfTI storage leaves whole numbers a little off.
-    if np.isfinite(labels).all() and (labels >= 0).all() and (abs(values - labels) <= 0.01).all():
-        return labels.astype(np.int64)
-    if np.count_nonzero(values) == 1 and 0 < values.sum() < np.inf:  # a mask with a scale factor
-        return (values > 0).astype(np.int64)
+    if np.isfinite(labels).all():
+        # Scaled NIfTI storage leaves whole numbers a little off.
+        whole = (labels >= 0).all() and (abs(values - labels) <= 0.01).all()
+        if np.count_nonzero(values) == 1 and values.sum() > 0 and not (whole and labels.any()):
+            return (values > 0).astype(np.int64)  # a binary mask with a scale factor
+        if whole:
+            return labels.astype(np.int64)
     raise InputError(
         "Labels must be whole numbers from 0 up. Threshold a probability map first, and "
         "resample labels with nearest-neighbour interpolation."

@@ -213,8 +213,9 @@ def test_unusable_files(fit):
         dwi=save(fit.folder / "3d.nii", PHANTOM.labels)
     )
     assert "with --bval" in fit.refuses(dwi=save(fit.folder / "alone.nii", PHANTOM.data))
-    mask = save(fit.folder / "mask.nii", PHANTOM.labels[1:])
-    assert "mask.nii: It is on another grid" in fit.refuses("--mask", mask)
+    mask = fit.folder / "mask.nii"
+    nib.save(nib.Nifti1Image(PHANTOM.labels, None), mask)
+    assert "mask.nii: It has no orientation" in fit.refuses("--mask", mask)
     assert "empty" in fit.refuses("--mask", save(mask, 0 * PHANTOM.labels))
     assert "DICOM" in fit.refuses("--dicom-out") and "DICOM" in fit.refuses("--series", 3)
     assert "no volume 104" in fit.refuses("--exclude-volumes", "103-104")

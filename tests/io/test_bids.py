@@ -133,6 +133,27 @@ def test_rival_derivatives_are_chosen_by_desc(tmp_path, role, option):
     assert found(tmp_path, derived=rivals, **{option: "b"})[role] == rivals[1]
 
 
+@pytest.mark.parametrize("choice", ["organs", "seg-organs", "seg-organs_res-hi"])
+def test_rival_derivatives_are_chosen_by_seg(tmp_path, choice):
+    rivals = [f"{SCAN}_seg-organs_res-hi_dseg.nii", f"{SCAN}_seg-lesions_dseg.nii"]
+    derived = [*rivals, "seg-organs_dseg.tsv", "seg-lesions_dseg.tsv"]
+    assert "seg-" in found(tmp_path, derived=derived)
+    files = found(tmp_path, derived=derived, rois_desc=choice)
+    assert (files["dseg"], files["names"]) == (rivals[0], "seg-organs_dseg.tsv")
+
+
+def test_the_mask_of_the_scans_own_resolution_wins(tmp_path):
+    masks = [f"sub-01/dwi/sub-01{res}_mask.nii" for res in ("", "_res-1", "_res-2")]
+    scans = [mask.replace("mask", "dwi") for mask in masks]
+    root, derived = touch(tmp_path, "dwi.bval", *scans), touch(tmp_path / "derived", *masks)
+
+    def chosen(**choice):
+        return [s.mask.relative.as_posix() for s in Layout(root, [derived], **choice).scans()]
+
+    assert chosen() == masks
+    assert chosen(mask_desc="res-2") == [masks[2]] * 3
+
+
 def test_derivatives_that_match_no_scan_are_refused(tmp_path):
     touch(tmp_path, f"{SCAN}_dwi.nii.gz", "dwi.bval", f"derivatives/masks/{SCAN}_mask.nii.gz")
     with pytest.raises(InputError, match="No scan has a mask"):

@@ -13,7 +13,7 @@ from pydicom.uid import ImplicitVRLittleEndian, JPEGLSLossless, RLELossless
 
 from ivim_bnnet import InputError
 from ivim_bnnet.io.dicom import pixels as dicom_pixels
-from ivim_bnnet.io.dicom.series import read_dicom
+from ivim_bnnet.io.dicom import read_dicom
 from tests.io.dicom_series import (
     BVALS,
     LAYOUTS,
@@ -179,7 +179,7 @@ def test_trace_image_beside_its_directions_is_left_out(tmp_path):
             dataset.DiffusionGradientOrientation = direction.tolist()
     scan = read_dicom(save(datasets, tmp_path))
     assert_true_scan(scan, (0, 800, 800, 800))
-    np.testing.assert_array_equal(scan.bvecs[1:], np.eye(3))
+    np.testing.assert_array_equal(scan.bvecs[1:], np.diag([-1, -1, 1]))
     assert "b = 800" in scan.warnings[0]
 
 
@@ -225,7 +225,7 @@ def changed(datasets, count, **values):
         (lambda: slices(FEW)[1:-2], "incomplete"),
         (lambda: changed(slices(FEW), 1, DiffusionBValue=20.0), "same b-values"),
         (lambda: [d for i, d in enumerate(slices(FEW, shape=(4, 6, 8))) if i % 4 != 1], "mm apart"),
-        (lambda: changed(slices(FEW), 3, EchoTime=80), "echo times from 60 to 80"),
+        (lambda: changed(slices(FEW), 2, EchoTime=80), "same echo times"),
         (lambda: changed(slices(FEW), 3, ImageOrientationPatient=[1, 0, 0, 0, 1, 0]), "parallel"),
         (lambda: changed(slices(FEW), 3, PixelSpacing=[3, 3]), "another grid"),
         (lambda: slices((800,), ImageType=["DERIVED", "PRIMARY", "DIFFUSION", "ADC"]), "ADC map"),

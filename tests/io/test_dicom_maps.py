@@ -8,8 +8,7 @@ import highdicom as hd
 from pydicom import dcmread
 
 from ivim_bnnet import Estimator
-from ivim_bnnet.io.dicom.maps import write_parametric_maps
-from ivim_bnnet.io.dicom.series import read_dicom
+from ivim_bnnet.io.dicom import read_dicom, write_parametric_maps
 from tests.io.dicom_series import BVALS, LAYOUTS, SHAPE, save, slices, true_d
 
 

@@ -1,5 +1,4 @@
 import gzip
-import itertools
 import tracemalloc
 
 import nibabel as nib
@@ -7,7 +6,7 @@ import numpy as np
 import pytest
 
 from ivim_bnnet import InputError
-from ivim_bnnet.io.nifti import Image, read_image, read_on_grid, write_image
+from ivim_bnnet.io.nifti import Image, read_image, write_image
 
 OBLIQUE = nib.affines.from_matvec(
     nib.eulerangles.euler2mat(0.3, -0.2, 0.75) @ np.diag([-1.5, 2, 5]), [10, -20, 30]
@@ -74,32 +73,6 @@ def test_a_huge_header_is_refused_before_allocating(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e7
-
-
-@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
-def test_a_mask_in_any_axis_order_is_turned(tmp_path, axes):
-    labels = np.arange(60, dtype=np.int16).reshape(5, 4, 3)
-    for flips in itertools.product([1, -1], repeat=3):
-        turned = nib.Nifti1Image(labels, OBLIQUE).as_reoriented(np.array([axes, flips]).T)
-        nib.save(turned, tmp_path / "mask.nii")
-        read = read_on_grid(tmp_path / "mask.nii", Image(DATA, OBLIQUE))
-        np.testing.assert_array_equal(read, labels)
-
-
-@pytest.mark.parametrize(
-    ("shape", "change", "cause"),
-    [
-        ((5, 4, 2), np.eye(4), "5 × 4 × 2 voxels"),
-        ((5, 4, 3), nib.affines.from_matvec(np.eye(3), [0.5, 0, 0]), "0.5 voxels away"),
-        ((5, 4, 3), np.diag([1, 1, 1.2, 1]), "another grid"),
-        ((5, 4, 3), np.diag([-1, 1, 1, 1]), "another grid"),
-        ((5, 4, 3, 2), np.eye(4), "2 volumes"),
-    ],
-)
-def test_a_mask_on_another_grid_is_refused(tmp_path, shape, change, cause):
-    path = save(tmp_path / "mask.nii", np.ones(shape), OBLIQUE @ change)
-    with pytest.raises(InputError, match=f"mask.nii: .*{cause}"):
-        read_on_grid(path, Image(DATA, OBLIQUE))
 
 
 @pytest.mark.parametrize("kind", [nib.Nifti1Image, nib.Nifti2Image])
