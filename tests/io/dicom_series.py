@@ -122,6 +122,21 @@ def mosaic(volume):
     return dataset
 
 
+def uih_grid(volume):
+    """The classic files of one volume as UIH's grid of 2 × 2 tiles."""
+    dataset = volume[0]
+    tiles = [one.pixel_array for one in volume]
+    tiles += [0 * tiles[0]] * (4 - len(tiles))
+    dataset.add_new(0x0065_1050, "DS", len(volume))
+    places = [item(ImagePositionPatient=one.ImagePositionPatient) for one in volume]
+    dataset.add_new(0x0065_1051, "SQ", places)
+    del dataset.ImagePositionPatient
+    dataset.ImageType = [*dataset.ImageType, "VFRAME"]
+    dataset.SpacingBetweenSlices = SPACING[0]
+    dataset.set_pixel_data(np.block([tiles[:2], tiles[2:]]), "MONOCHROME2", 16)
+    return dataset
+
+
 def by_volume(classic):
     return [classic[start : start + SHAPE[0]] for start in range(0, len(classic), SHAPE[0])]
 

@@ -225,7 +225,7 @@ def changed(datasets, count, **values):
         (lambda: slices(FEW)[1:-2], "incomplete"),
         (lambda: changed(slices(FEW), 1, DiffusionBValue=20.0), "same b-values"),
         (lambda: [d for i, d in enumerate(slices(FEW, shape=(4, 6, 8))) if i % 4 != 1], "mm apart"),
-        (lambda: changed(slices(FEW), 2, EchoTime=80), "same echo times"),
+        (lambda: changed(slices(FEW), 2, EchoTime=40), "same echo times"),
         (lambda: changed(slices(FEW), 3, ImageOrientationPatient=[1, 0, 0, 0, 1, 0]), "parallel"),
         (lambda: changed(slices(FEW), 3, PixelSpacing=[3, 3]), "another grid"),
         (lambda: slices((800,), ImageType=["DERIVED", "PRIMARY", "DIFFUSION", "ADC"]), "ADC map"),

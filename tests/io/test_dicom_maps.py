@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from pydicom import dcmread
 
 from ivim_bnnet import Estimator
 from ivim_bnnet.io.dicom import read_dicom, write_parametric_maps
-from tests.io.dicom_series import BVALS, LAYOUTS, SHAPE, save, slices, true_d
+from ivim_bnnet.methods.registry import METHODS, Method
+from ivim_bnnet.physics.models import MODELS
+from tests.io.dicom_series import BVALS, LAYOUTS, SHAPE, by_volume, save, slices, true_d, uih_grid
 
 
 def pixel_points(dataset):
@@ -104,6 +107,29 @@ def test_adc_has_its_own_codes_and_a_missing_std_no_file(tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["D.dcm", "S0.dcm"]
     found = definition(tmp_path / "out" / "D.dcm")
     assert (found["Quantity"], found["Measurement Method"]) == (["113041"], ["113250"])
+
+
+def test_any_model_and_method_get_their_maps(tmp_path, estimator, monkeypatch):
+    classic = slices(maker="UIH")
+    scan = read_dicom(save([uih_grid(volume) for volume in by_volume(classic)], tmp_path))
+    fit = estimator.fit(scan.image.data)
+    monkeypatch.setitem(METHODS, "own", Method("own", None, "a method of the user's"))
+    for model in MODELS.values():
+        maps = dict.fromkeys(model.names, fit.estimate["D"])
+        settings = dataclasses.replace(fit.settings, method="own", model=model.name)
+        other = SimpleNamespace(
+            model=model, settings=settings, estimate=maps, std={}, status=fit.status,
+            bvals=fit.bvals, used=fit.used,
+        )  # fmt: skip
+        write_parametric_maps(other, scan, tmp_path / model.name)
+        found = {path.stem: definition(path) for path in (tmp_path / model.name).iterdir()}
+        assert found.keys() == {quantity.name for quantity in model.shown}
+        assert len({codes["Quantity"][0] for codes in found.values()}) == len(found)
+        assert found["D"]["Model fitting method"] == ["own"]
+    assert definition(tmp_path / "t2" / "T2.dcm")["unit"] == ["ms"]
+    assert definition(tmp_path / "ballistic" / "vd.dcm")["Quantity"] == ["vd"]
+    result = dcmread(tmp_path / "tensor" / "D.dcm")
+    np.testing.assert_allclose(result.pixel_array, true_d(pixel_points(result)), atol=6e-7)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from nibabel.eulerangles import euler2mat
 from ivim_bnnet import InputError
 from ivim_bnnet.io.nifti import read_image
 from ivim_bnnet.io.regions import read_mask, read_regions
+from ivim_bnnet.io.tables.names import read_names
 from ivim_bnnet.regions import Regions
 from ivim_bnnet.scan import Grid, Scan
 
@@ -65,6 +66,34 @@ def painted(regions):
 
 def read(path, scan=SCAN):
     return read_regions([path], None, scan)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,liver\n2,left kidney 2",
+        "1, liver\n2, left kidney 2\n",
+        "\ufeffMy regions;\r\n\r\nName;Label\r\nliver;1\r\n;\r\nleft kidney 2;2,0\r\n",
+        "index\tabbreviation\tname\n1\tLI\tliver\n2\tLK\tleft kidney 2\n",
+        "volume,label,id\n1500,liver,1\n140,left kidney 2,2\n",
+        "1 liver\n2  left kidney 2\n",
+        "1: liver\n2: left kidney 2\n",
+        "#No. Name R G B A\n1  liver  70 130 180 0\n2  left kidney 2  1 2 3 0\n",
+        '# ITK-SnAP\n  1  255 0 0  1 1 1  "liver"\n  2  0 255 0  0.5 1 1  "left kidney 2"\n',
+    ],
+)
+def test_names_as_people_and_programs_save_them(tmp_path, text):
+    (tmp_path / "names.txt").write_bytes(text.encode())
+    assert read_names(tmp_path / "names.txt") == {1: "liver", 2: "left kidney 2"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("liver\nkidney", "No line gives"), ("1,liver\n1,spleen", "two names")]
+)
+def test_unusable_names_are_refused(tmp_path, text, cause):
+    (tmp_path / "names.csv").write_text(text)
+    with pytest.raises(InputError, match=f"names.csv: .*{cause}"):
+        read_names(tmp_path / "names.csv")
 
 
 def test_a_label_image_takes_the_names_that_there_are(tmp_path):

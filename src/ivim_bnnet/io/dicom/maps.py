@@ -55,7 +55,8 @@ def write_parametric_maps(fit: Fit, scan: DicomScan, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     shown = fit.model.shown
     maps = [(q, False, fit.estimate[q.name]) for q in shown]
-    maps += [(q, True, fit.std[q.name]) for q in shown if np.isfinite(fit.std[q.name]).any()]
+    stds = [(q, fit.std[q.name]) for q in shown if q.name in fit.std]
+    maps += [(q, True, std) for q, std in stds if np.isfinite(std).any()]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # remarks on the source's headers, which quote them
         sources = _sources(scan)

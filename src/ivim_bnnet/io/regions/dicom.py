@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
@@ -34,6 +35,8 @@ def read_dicom_layers(path: Path, scan: Scan, reference: str | None) -> Iterator
             raise InputError(f"The file is larger than the limit of {MAX_BYTES / 1e6:g} MB.")
         try:
             dataset = dcmread(path)
+            if any(map(_is_cut_off, dataset.elements())):
+                raise EOFError
             if "SegmentSequence" in dataset:
                 _check_reference([dataset], "FrameOfReferenceUID", reference)
                 yield from _segments(dataset)
@@ -48,6 +51,11 @@ def read_dicom_layers(path: Path, scan: Scan, reference: str | None) -> Iterator
             raise InputError(
                 "This DICOM file is cut off, or lacks the positions or pixels of its regions."
             ) from None
+
+
+def _is_cut_off(element: Any) -> bool:
+    """pydicom reads as much of the last element as there is, which may be some of the contours."""
+    return element.is_raw and len(element.value or b"") < element.length < 0xFFFF_FFFF
 
 
 def _check_reference(items: list[Dataset], keyword: str, reference: str | None) -> None:
