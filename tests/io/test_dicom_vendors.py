@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-dcm2niix = pytest.importorskip("dcm2niix")
+pytest.importorskip("dcm2niix")
+import dcm2niix
 from pydicom.uid import generate_uid
 
 from ivim_bnnet import InputError

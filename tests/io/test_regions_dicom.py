@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-hd = pytest.importorskip("highdicom")
+pytest.importorskip("highdicom")
+import highdicom as hd
 from pydicom.dataset import FileMetaDataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage, generate_uid

@@ -76,7 +76,7 @@ def _log_ratio(data: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]]) -> 
     if not ratios:
         raise InputError("The volumes that the pieces have in common are blank.")
     step = np.median(ratios)
-    spread = 1.483 * np.median(np.abs(ratios - step))
+    spread = 1.483 * np.median(np.abs(np.array(ratios) - step))
     return float(step), float(1.253 * spread / np.sqrt(len(ratios)))
 
 
