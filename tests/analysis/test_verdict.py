@@ -76,7 +76,7 @@ def test_dropouts_are_named_by_volume_and_slice_and_leave_a_scan_usable(sound):
 
 def test_the_noise_is_told_as_floor_drift_and_shared_errors(sound):
     done = " ".join(after(sound, noise=NOISE)["done"])
-    assert all(part in done for part in ("fell by 4.0%", "in air: 3.9 σ", "8 coils", "of 3.0%"))
+    assert all(part in done for part in ("fell by 4.0%", "in air: 3.9 σ", "8 effective", "of 3.0%"))
     assert "does not allow for it" in done  # least squares has no floor
     assert "no air" in " ".join(after(sound, noise=replace(NOISE, floor_from="tissue"))["done"])
 

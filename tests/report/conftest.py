@@ -1,10 +1,16 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import ivim_bnnet as ivim
+from ivim_bnnet.corrections import Corrections, Dropouts, MeasuredNoise, Missing, Motion, Neighbours
+from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.phantom import make_phantom
+from ivim_bnnet.physics.priors import resolve_prior
+from ivim_bnnet.report.page import write_report
+from ivim_bnnet.scan import Grid, Scan
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +28,79 @@ def fit(phantom, estimator):
     return estimator.fit(phantom.data)
 
 
+@pytest.fixture(scope="session")
+def mended(phantom, fit):
+    """As after every stage, with volume 40 (42 in the input) down by 86% in slice 2's spleen."""
+    patch = np.zeros(phantom.data.shape, bool)
+    patch[:, :, 2, 40] = phantom.labels[:, :, 2] == 4
+    data, weights = np.where(patch, 0.14, 1) * phantom.data, (~patch).astype(np.float32)
+    shares = patch.sum(axis=(0, 1)).T / phantom.mask.sum(axis=(0, 1))
+    found = Corrections(
+        Missing(0, 0, 0),
+        MeasuredNoise(33, [1.0] * 103 + [2.0], 1.25, 1, "air", 0.02, [0, 0, 0], 0, False),
+        Dropouts(0.012, shares.tolist(), (0.86 * patch.any(axis=(0, 1, 2))).tolist()),
+        Motion(True, np.linspace(0, 6, 104).tolist(), None),
+        Neighbours({"D": 0.5, "f": 0.6, "Dstar": 0.7}, ""),
+    )
+    scan = Scan(
+        np.asfortranarray(data), fit.acquisition, Grid(phantom.affine), weights,
+        numbers=np.arange(104) + 2, notes=("The regions were resampled.",),
+    )  # fmt: skip
+    return replace(fit, scan=scan, kept=weights.mean(axis=-1), corrections=found)
+
+
+@pytest.fixture(scope="session")
+def exact(fit):
+    """Makes the fit of a model, by its name, that found the truth in data without noise."""
+
+    def make(name):
+        model, b = MODELS[name], np.tile([0.0, 10, 30, 60, 100, 200, 400, 800], 6)
+        second = np.arange(48) >= 24
+        columns = {
+            "te": np.where(second, 90, 50),
+            "cvals": second * np.round(0.2 * np.sqrt(b), 2),
+            "bvecs": np.random.default_rng(0).normal(size=(48, 3)),
+        }
+        acquisition = ivim.Acquisition(b, **{key: columns[key] for key in model.columns})
+        rng, shape = np.random.default_rng(1), (6, 5, 2)
+        tissue = {p.name: p.typical * rng.uniform(0.6, 1.4, shape) for p in model.parameters}
+        values = model.complete(tissue) | {"S0": rng.uniform(500, 900, shape)}
+        std, low, high = (
+            {key: x * times for key, x in values.items()} for times in (0.1, 0.8, 1.2)
+        )
+        ones, pairs = np.ones(shape), len(values) * (len(values) - 1) // 2
+        return replace(
+            fit, model=model, prior=resolve_prior("broad", model), acquisition=acquisition,
+            scan=Scan(model.signal(acquisition, values), acquisition, Grid()), estimate=values,
+            std=std, low=low, high=high, pairs=np.zeros((*shape, pairs)), sigma=ones, kept=ones,
+            status=np.zeros(shape, np.uint8), used=np.ones(48, bool),
+        )  # fmt: skip
+
+    return make
+
+
+@pytest.fixture
+def page(tmp_path):
+    """Writes a report and returns its text, without the packed voxels."""
+
+    def write(fit, **options):
+        write_report(tmp_path / "report.html", fit, **options)
+        return (tmp_path / "report.html").read_text("utf-8").split('<script class="slice"')[0]
+
+    return write
+
+
+@pytest.fixture
+def opened(tmp_path, page, visit):
+    """Writes a report and opens it."""
+
+    def open_report(fit, **options):
+        page(fit, **options)
+        return visit(tmp_path / "report.html")
+
+    return open_report
+
+
 @pytest.fixture(scope="module")
 def browser():
     sync_api = pytest.importorskip("playwright.sync_api")
@@ -36,7 +115,7 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Open a page, and fail the test if it logs anything or asks for anything but a local page."""
-    page, problems = browser.new_page(offline=True), []
+    page, problems = browser.new_page(offline=True, has_touch=True), []
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", problems.append)
     page.on("request", lambda request: requests.append(request.url))
@@ -44,6 +123,8 @@ def visit(browser):
 
     def open_page(path):
         page.goto(path.as_uri())
+        if page.locator("#probe").count():
+            page.wait_for_selector("#probe[data-voxel]", state="attached")
         return page
 
     yield open_page

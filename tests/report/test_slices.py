@@ -44,10 +44,11 @@ def test_the_view_closes_in_on_what_was_fitted():
     assert view.take(wanted).sum() == wanted.sum()
 
 
-@given(st.integers(2, 1500), st.integers(2, 60), st.integers(1, 90))
-def test_the_pixels_keep_to_their_budget(x, y, z):
-    wanted = np.broadcast_to(True, (x, y, z))
-    view = make_view(wanted, RAS, 50_000)
-    shown = view.take(wanted)
-    assert 0 < shown.size <= 50_000 and len(shown) == len(view.numbers)
-    assert view.thinned == (shown.size < wanted.size)
+@given(st.integers(2, 1500), st.integers(2, 60), st.integers(1, 9), st.integers(1, 3))
+def test_each_shown_voxel_knows_its_place_in_the_file(x, y, z, skip):
+    numbers = np.arange(x * y * z).reshape(x, y, z)
+    view = make_view(numbers >= 0, RAS).only(slice(None, None, skip))
+    shown = view.take(numbers)
+    assert max(shown.shape[1:]) <= 512 and len(shown) == len(view.numbers)
+    at = view.coordinates(len(shown) - 1, *np.indices(shown.shape[1:]))
+    assert np.array_equal(numbers[at], shown[-1])

@@ -71,7 +71,8 @@ def _dropouts(dropouts: Dropouts, numbers: np.ndarray) -> Iterator[str]:
     several = len(dropouts.by_slice[0]) > 1
     worst = "; ".join(
         f"volume {numbers[loss.volume]}"
-        + (f", {numbered('slice', loss.slices)}" if several else "")
+        + (f", {numbered('slice', loss.slices[:3])}" if several else "")
+        + (f" and {len(loss.slices) - 3} more" if loss.slices[3:] else "")
         + f" (up to {percent(loss.deepest)} of the signal lost)"
         for loss in found[:3]
     )
@@ -108,8 +109,8 @@ def _noise(noise: MeasuredNoise, fit: Fit) -> Iterator[str]:
     floor = f"{noise.floor:.1f} σ"
     use = "The fit allows for it" if modelled else "This fit does not allow for it"
     if noise.floor_from == "air":
-        coils = count(max(round(noise.coils), 1), "coil")
-        yield f"The noise floor was measured in air: {floor}, with the shape of {coils}. {use}."
+        coils = count(max(round(noise.coils), 1), "effective coil")
+        yield f"The noise floor was measured in air: {floor} ({coils}). {use}."
     elif noise.floor_from == "tissue":
         doubt = ", and the intervals for its uncertainty" if modelled else ""
         yield (

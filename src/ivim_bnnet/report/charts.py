@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from ivim_bnnet.report.quantities import round_ticks
 
+WIDE = 460  # of a chart by volume. A wider one would shrink its text too far on a phone
+
 
 class Mark(NamedTuple):
     """An SVG path, its CSS class, and optionally its tooltip and link."""

@@ -8,7 +8,6 @@ _ANCHORS = {
     "2eb37c 46c06f 65cb5e 89d548 b0dd2f d8e219 fde725",
     "magma": "000004 090720 1a1042 311165 4a1079 621980 792282 912b81 aa337d c23b75 d9466b "
     "ec5860 f7725c fc8e64 feaa74 fec68a fde2a3 fcfdbf",
-    "gray": "000000 ffffff",
 }
 
 # Okabe and Ito's set, which stays distinct for colour-blind readers, and three more.

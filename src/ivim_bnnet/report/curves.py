@@ -1,133 +1,173 @@
-"""Measured and fitted signal: of a region, of one voxel, and their residuals over a scan."""
+"""Measured and fitted signal, of a region or of one voxel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ivim_bnnet.analysis.regions.noise import mean_magnitude
+from ivim_bnnet.analysis.caveats import Caveat, caveats
+from ivim_bnnet.analysis.narrative import volume_numbers
 from ivim_bnnet.analysis.regions.table import RegionTable
-from ivim_bnnet.physics.protocol import nominal
+from ivim_bnnet.formatting import number, percent
+from ivim_bnnet.physics.status import Status
 from ivim_bnnet.report.charts import Chart, ticks_around
-from ivim_bnnet.report.quantities import quantity
+from ivim_bnnet.report.quantities import Quantity, quantities
+from ivim_bnnet.report.samples import samples_at, some
+from ivim_bnnet.report.series import Series
 from ivim_bnnet.result import Fit
 
-SAMPLE = 4000
+_SAMPLES = 1_000_000  # of a region, to tell what share of each volume was left out
+
+
+class Value(NamedTuple):
+    """One number to report, in the reader's unit."""
+
+    quantity: Quantity
+    estimate: str
+    interval: str
+    note: str
+
+    def __str__(self) -> str:
+        q, interval = self.quantity, f" ({self.interval})" if self.interval else ""
+        text = f"{q.label} = {self.estimate}{interval} {q.suffix}".strip()
+        return f"{text}: {self.note}" if self.note else text
 
 
 @dataclass(frozen=True)
 class Curve:
-    """Data at `bvals`, and the fit along a fine `grid` of b-values."""
+    """Arrays by volume, and (lines, grid) along the `series`."""
 
-    bvals: np.ndarray
-    data: np.ndarray
-    grid: np.ndarray
+    series: Series
+    data: np.ndarray  # the mean of the samples that count
+    whole: np.ndarray  # the mean of all that were measured
+    kept: np.ndarray  # the share that counts
+    fitted: np.ndarray
     signal: np.ndarray  # without the noise floor
     expected: np.ndarray  # what the data scatter about
-    half_band: np.ndarray | None
-    values: list[str]  # each parameter with its interval
+    half_band: np.ndarray | None = None
+
+    @property
+    def left_out(self) -> np.ndarray:
+        """The volumes of which most samples do not count."""
+        return self.kept < 0.5
 
 
-def region_curve(fit: Fit, table: RegionTable, region: str) -> Curve:
-    """The pooled signal of a region, and its fit."""
-    pooled, bvals, names = table.pooled[region], fit.bvals[fit.used], fit.model.names
-    grid = _grid(bvals)
-    steps = 1e-6 * np.abs(pooled.estimate) + 1e-12
-    points = pooled.estimate + steps * np.eye(len(names) + 1, len(names), -1)
-    signals = fit.model.signal(grid, dict(zip(names, points.T, strict=True)))
-    expected, slope = mean_magnitude(signals[0], pooled.sigma)
-    gradient = (signals[1:] - signals[0]) / steps[:, None] * slope
-    half_band = np.sqrt(np.abs((gradient * (pooled.ellipsoid @ gradient)).sum(axis=0)))
-    numbers = [[table[region, name][key] for name in names] for key in ("estimate", "low", "high")]
-    values = _describe(names, numbers)
-    return Curve(bvals, pooled.signal, grid, signals[0], expected, half_band, values)
-
-
-def voxel_curve(fit: Fit, at: tuple[int, ...]) -> Curve:
-    """One voxel's data and fit."""
-    bvals, names = fit.bvals[fit.used], fit.model.names
-    grid = _grid(bvals)
-    signal, expected = _predict(fit, at, grid)
-    numbers = [[maps[name][at] for name in names] for maps in (fit.estimate, fit.low, fit.high)]
-    data = fit.samples.data[at].astype(float)
-    return Curve(bvals, data, grid, signal, expected, None, _describe(names, numbers))
-
-
-def _grid(bvals: np.ndarray) -> np.ndarray:
-    """Dense at low b-values, where the curve bends."""
-    return bvals.min() + np.ptp(bvals) * np.linspace(0, 1, 60) ** 2
-
-
-def _describe(names: tuple[str, ...], numbers: ArrayLike) -> list[str]:
+def region_values(fit: Fit, rows: list[dict]) -> list[Value]:
+    """From the rows of one region."""
+    by_name = {row["parameter"]: row for row in rows}
     return [
-        f"{q.label} = {q.show_interval(*each)} {'' if q.factor == 1 else q.unit}".strip()
-        for q, each in zip(map(quantity, names), np.transpose(numbers), strict=True)
+        Value(q, *q.show_parts(row["estimate"], row["low"], row["high"]), row["note"])
+        for q in quantities(fit.model)
+        for row in [by_name[q.name]]
     ]
 
 
-def _predict(fit: Fit, at: tuple, bvals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The signal of the voxels `at`, and the mean of their data as the method sees it."""
-    values = {name: fit.estimate[name][at].astype(float) for name in fit.model.names}
-    if "Dstar" in values:  # not measured: perfusion has decayed by the first b-value above 0
-        values["Dstar"] = np.where(np.isnan(values["Dstar"]), 1.0, values["Dstar"])
-    signal = fit.model.signal(bvals, values)
-    floor = fit.noise == "rician" and fit.settings.method in ("bnnet", "bayes")
-    sigma = np.nan_to_num(fit.sigma[at].astype(float))[..., None] * floor
-    return signal, mean_magnitude(signal, sigma)[0]
+def voxel_values(fit: Fit, at: tuple) -> list[list[Value]]:
+    """For each of the voxels `at`, or for the one."""
+    notes, columns = caveats(fit, at), []
+    for q in quantities(fit.model):
+        numbers = np.column_stack([maps[q.name][at] for maps in (fit.estimate, fit.low, fit.high)])
+        codes = np.ravel(notes.get(q.name, np.zeros(len(numbers), int))).tolist()
+        columns.append(
+            [
+                Value(q, *q.show_parts(*row), Caveat(code).words)
+                for row, code in zip(numbers.tolist(), codes, strict=True)
+            ]
+        )
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
-def curve_chart(curve: Curve) -> Chart:
+def region_curve(fit: Fit, series: Series, table: RegionTable, region: str) -> Curve:
+    """The pooled signal of a region, and its fit."""
+    pooled, names = table.pooled[region], fit.model.names
+    steps = 1e-4 * np.abs(np.nan_to_num(pooled.estimate)) + 1e-9
+    points = pooled.estimate + steps * np.eye(len(names) + 1, len(names), -1)
+    values = dict(zip(names, points.T, strict=True))
+    signals = fit.model.signal_at(series.inputs, values)
+    expected = np.array([pooled.expected(each) for each in signals])
+    gradient = (expected[1:] - expected[0]) / steps[:, None]
+    half_band = np.sqrt(np.abs((gradient * (pooled.ellipsoid @ gradient)).sum(axis=0)))
+    fitted = pooled.expected(fit.model.signal(fit.acquisition[fit.used], values)[0])
+
+    whole, kept = pooled.signal, np.isfinite(pooled.signal).astype(float)
+    if fit.scan is not None and table.regions is not None:
+        at = table.regions.members[region][: fit.status.ndim]
+        inside = fit.status[at] & int(Status.OUTSIDE_MASK | Status.INVALID) == 0
+        at = some(tuple(axis[inside] for axis in at), _SAMPLES // kept.size)
+        whole, kept = _means(*samples_at(fit.scan, at))
+    lines = map(_by_line(series), (signals[0], expected[0], half_band))
+    return Curve(series, pooled.signal, whole, kept, fitted, *lines)
+
+
+def voxel_curve(fit: Fit, series: Series, at: tuple[int, ...]) -> Curve:
+    """One voxel's data and fit."""
+    values = {name: float(fit.estimate[name][at]) for name in fit.model.names}
+    signal = fit.model.signal_at(series.inputs, values)
+    fitted = fit.expected(fit.model.signal(fit.samples.acquisition, values), at)
+    data, weights = fit.samples.data[at].astype(float), fit.samples.weights
+    kept = np.isfinite(data) & (True if weights is None else weights[at] > 0)
+    lines = map(_by_line(series), (signal, fit.expected(signal, at)))
+    return Curve(series, np.where(kept, data, np.nan), data, kept.astype(float), fitted, *lines)
+
+
+def _by_line(series: Series) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda values: values.reshape(-1, series.grid.size)
+
+
+def _means(data: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    known = np.isfinite(data)
+    with np.errstate(invalid="ignore"):
+        return data.sum(axis=1, dtype=float, where=known) / known.sum(1), (weights > 0).mean(1)
+
+
+def volume_tips(fit: Fit) -> list[str]:
+    """What a tooltip calls each fitted volume."""
+    pairs = zip(volume_numbers(fit), fit.bvals[fit.used], strict=True)
+    return [f"volume {volume}, b = {b:g}" for volume, b in pairs]
+
+
+def curve_chart(fit: Fit, curve: Curve) -> Chart:
     """Data, fit and band against b."""
-    chart = Chart(
-        "b (s/mm²)",
-        "signal",
-        ticks_around(0, curve.grid, most=6),
-        ticks_around(curve.data, curve.signal, curve.expected, most=6),
-    )
-    chart.dots("data", curve.bvals, curve.data)
-    if curve.half_band is not None:
-        lower, upper = curve.expected - curve.half_band, curve.expected + curve.half_band
-        chart.line("band", [*curve.grid, *curve.grid[::-1]], [*lower, *upper[::-1]])
-    chart.line("unfloored", curve.grid, curve.signal)
-    chart.line("fitted", curve.grid, curve.expected)
+    series, b, out = curve.series, fit.bvals[fit.used], curve.left_out
+    shown = np.where(out, curve.whole, curve.data)
+    y_ticks = ticks_around(shown, curve.fitted, curve.signal, curve.expected, most=6)
+    chart = Chart("b (s/mm²)", "signal", ticks_around(0, b, most=6), y_ticks)
+    colours = [f" s{i}" if len(series.labels) > 1 else "" for i in range(len(series.labels))]
+
+    apart = ~out & _stands_apart(shown, curve.fitted)
+    facts = zip(volume_tips(fit), shown, curve.fitted, curve.kept, out | apart, strict=True)
+    tips = np.array([_tip(*each) for each in facts])
+    for line, colour in enumerate(colours or [""]):
+        plain = ~out & ~apart & ((series.member == line) | (not colours))
+        chart.each(f"data{colour}", b[plain], shown[plain], tips[plain])
+    chart.each("alert", b[apart], shown[apart], tips[apart])
+    chart.each("out", b[out], shown[out], tips[out])
+    for line, colour in enumerate(colours):
+        middle = curve.expected[line]
+        if curve.half_band is not None:
+            lower, upper = middle - curve.half_band[line], middle + curve.half_band[line]
+            chart.line(f"band{colour}", [*series.grid, *series.grid[::-1]], [*lower, *upper[::-1]])
+        chart.line(f"unfloored{colour}", series.grid, curve.signal[line])
+        chart.line(f"fitted{colour}", series.grid, middle)
+    if not series.complete:
+        chart.dots("predicted", b, curve.fitted)
     return chart
 
 
-def sample_voxels(fit: Fit) -> tuple[np.ndarray, ...]:
-    """The coordinates of up to SAMPLE voxels with signal, the same on every run."""
-    found = np.flatnonzero(fit.has_signal)
-    if found.size > SAMPLE:
-        found = np.sort(np.random.default_rng(0).choice(found, SAMPLE, replace=False))
-    return np.unravel_index(found, fit.status.shape)
+def _tip(volume: str, signal: float, fitted: float, kept: float, marked: bool) -> str:
+    text = f"{volume}: {number(signal)}"
+    if marked and fitted > 0:
+        side = "below" if signal < fitted else "above"
+        text += f", {percent(abs(signal / fitted - 1))} {side} the fit"
+    if kept < 0.99:
+        text += f"; {percent(1 - kept)} of its samples left out" if kept else "; left out"
+    return text
 
 
-def residual_quartiles(fit: Fit, at: tuple[np.ndarray, ...]) -> np.ndarray | None:
-    """(3, fitted volumes): quartiles of (data − fit)/σ over the voxels `at` that have a σ."""
-    at = tuple(axis[fit.sigma[at] > 0] for axis in at)
-    if not at[0].size:
-        return None
-    bvals, volume = np.unique(fit.bvals[fit.used], return_inverse=True)
-    expected = _predict(fit, at, bvals)[1][:, volume]
-    residuals = (fit.samples.data[at] - expected) / fit.sigma[at][:, None]
-    return np.quantile(np.sort(residuals.T), [0.25, 0.5, 0.75], axis=1)
-
-
-def residual_charts(fit: Fit, quartiles: np.ndarray, numbers: ArrayLike | None) -> list[Chart]:
-    """The residuals by volume, where motion shows, and by b, where misfit does."""
-    volumes = np.flatnonzero(fit.used) if numbers is None else np.asarray(numbers)[fit.used]
-    bvals = fit.bvals[fit.used]
-    reach = max(np.abs(np.nan_to_num(quartiles)).max(), 1)
-    y_ticks = ticks_around(-reach, reach, most=6)
-    charts = []
-    for title, x, width in (("volume", volumes, 790), ("b (s/mm²)", nominal(bvals), 380)):
-        chart = Chart(
-            title, "(data − fit) / σ", ticks_around(0, x, most=width // 60), y_ticks, width
-        )
-        chart.line("zero", chart.x_ticks[[0, -1]], [0, 0])
-        chart.bars("spread", x, quartiles[0], quartiles[2])
-        chart.dots("point", x, quartiles[1])
-        for i in np.argsort(-np.abs(quartiles[1]))[:20]:
-            if abs(quartiles[1, i]) > 1:
-                chart.dots("alert", x[i], quartiles[1, i], f"volume {volumes[i]}, b = {bvals[i]:g}")
-        charts.append(chart)
-    return charts
+def _stands_apart(data: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Five robust deviations from the fit, and by enough to matter: a tenth of the signal."""
+    distance = np.abs(data - fitted)
+    known = distance[np.isfinite(distance)]
+    scatter = 1.4826 * np.median(known) if known.size else np.inf
+    return (distance > 5 * scatter) & (distance > 0.1 * np.abs(fitted))

@@ -1,21 +1,20 @@
-"""The page's images: maps, and marks over the anatomy."""
+"""The panels of an image's page. Its script paints them from the packed slices."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from PIL import ImageColor
 
-from ivim_bnnet.analysis.regions.table import Regions
+from ivim_bnnet.analysis.caveats import status_words
 from ivim_bnnet.formatting import percent
+from ivim_bnnet.physics.model import Role
 from ivim_bnnet.physics.status import Status
+from ivim_bnnet.regions import Regions
 from ivim_bnnet.report import maps
-from ivim_bnnet.report.colours import DISTINCT, colour_table, gradient
-from ivim_bnnet.report.slices import View, make_view, to_png
+from ivim_bnnet.report.colours import DISTINCT, gradient
+from ivim_bnnet.report.quantities import quantities
+from ivim_bnnet.report.slices import View, central_slice
 from ivim_bnnet.result import Fit
-from ivim_bnnet.runtime import cores
-
-PIXELS = 7_200_000  # in all images together. At a byte each, that keeps the page near 10 MB.
 
 # A later flag covers an earlier one.
 FLAG_COLOURS = {
@@ -27,10 +26,10 @@ FLAG_COLOURS = {
 
 @dataclass(frozen=True)
 class Panel:
-    """Images on top of one another, with a colour bar from 0 to `top` or else a legend."""
+    """A map with a colour bar from 0 to `top`, or else a legend. Without `paint` it is empty."""
 
     title: str
-    images: list[str]
+    paint: dict[str, Any] | None  # its `kind` names a painter in templates/maps.js
     unit: str = ""
     top: float = 0
     gradient: str = ""
@@ -41,79 +40,99 @@ class Panel:
 class Gallery:
     """Everything under the slice slider."""
 
-    view: View
-    start: int
-    pairs: list[tuple[Panel, Panel]]
+    pairs: list[tuple[Panel, ...]]
     checks: list[Panel]
+    images: dict[str, np.ndarray]  # what the panels need beyond the voxels' values
 
 
-def make_gallery(fit: Fit, affine: np.ndarray | None, regions: Regions | None) -> Gallery:
+def make_gallery(fit: Fit, view: View, regions: Regions | None) -> Gallery:
     """The panels of a fit to an image."""
-    view = make_view(fit.has_signal, affine, PIXELS / (2 * len(fit.model.names) + 4))
-    shown = [each for pair in maps.parameter_maps(fit, view) for each in pair]
-    with ThreadPoolExecutor(cores()) as pool:  # compression runs without the interpreter's lock
-        panels = pool.map(_panel, [maps.anatomy(fit, view), maps.noise_map(fit, view), *shown])
-        marks = [_flags(fit, view), _uncertain(fit, view)]
-        anatomy, noise, *rest = panels
+    anatomy = maps.anatomy(fit, view)
+    images = {"anatomy": anatomy.indices(64), "signal": view.take(fit.has_signal).view(np.uint8)}
+    pairs: list[tuple[Panel, ...]] = [
+        (_scaled(estimate), _scaled(std)) for estimate, std in maps.parameter_maps(fit, view)
+    ]
+    if all(std.paint is None for _, std in pairs):  # then two estimates share a card
+        pairs = [tuple(pair[0] for pair in pairs[i : i + 2]) for i in range(0, len(pairs), 2)]
+    for name in fit.vectors:
+        panel, channels = _vectors(fit, view, name)
+        pairs.append((panel,))
+        images[f"vectors {name}"] = channels
 
+    checks = [_flags(fit), _scaled(maps.noise_map(fit, view))]
+    if np.isfinite(fit.relative_std).any():
+        images["uncertain"] = view.take(fit.uncertain).view(np.uint8)
+        checks.insert(1, _uncertain(fit))
+    if (fit.kept < 1).any():
+        checks.append(_scaled(maps.left_out_map(fit, view), "lost"))
+    if regions is not None:
+        images["labels"] = view.take(_labels(regions))
+        names = list(regions.members)
+        legend = list(zip(DISTINCT, names, strict=False))
+        many = [("", f"{len(names):,} regions")] if len(names) > len(DISTINCT) else []
+        checks.append(Panel("Regions", {"kind": "regions"}, legend=many or legend))
+    return Gallery(pairs, checks, images)
+
+
+def first_voxel(fit: Fit, view: View, regions: Regions | None) -> list[int]:
+    """Where the page opens: slice, row and column. The slice cuts as many regions as any does."""
     focus = view.take(fit.has_signal)
     if regions is not None:
-        labels = view.take(_labels(regions))
-        marks.append(_outlines(labels, list(regions.members)))
-        # Open on a slice that cuts as many regions as any does.
+        labels = view.take(_labels(regions)) * focus
         counts = np.array([np.count_nonzero(np.bincount(each.ravel())[1:]) for each in labels])
-        focus = focus & (counts == counts.max())[:, None, None]
-    checks = [replace(m, images=anatomy.images + m.images) if m.images else m for m in marks]
-    pairs = list(zip(rest[::2], rest[1::2], strict=True))
-    return Gallery(view, maps.central_slice(focus), pairs, [*checks, noise])
+        if counts.any():
+            focus = (labels > 0) & (counts == counts.max())[:, None, None]
+    index = central_slice(focus)
+    found = np.argwhere(focus[index] if focus.any() else ~focus[index])
+    return [index, *found[np.square(found - found.mean(axis=0)).sum(axis=1).argmin()].tolist()]
 
 
-def _panel(shown: maps.Map) -> Panel:
+def _scaled(shown: maps.Map, kind: str = "scale") -> Panel:
     if shown.empty:
-        return Panel(shown.title, [])
+        return Panel(shown.title, None)
     top = shown.top
-    image = to_png(shown.indices(top), colour_table(shown.colours, maps.LEVELS))
-    return Panel(shown.title, [image], shown.unit, top, gradient(shown.colours))
+    paint = {"kind": kind, "array": shown.key, "top": top, "colours": shown.colours}
+    return Panel(shown.title, paint, shown.unit, top, gradient(shown.colours))
 
 
-def _marks(title: str, indices: np.ndarray, legend: list[tuple[str, str]]) -> Panel:
-    colours = np.array([ImageColor.getrgb(colour) for colour, _ in legend])
-    return Panel(title, [to_png(indices.astype(np.uint8), colours)], legend=legend)
+def _vectors(fit: Fit, view: View, name: str) -> tuple[Panel, np.ndarray]:
+    """Red, green and blue for three components, dimmed by the model's measure of anisotropy."""
+    vectors = np.moveaxis(fit.vectors[name], -1, 0)[:3]
+    derived = {q.name for q in fit.model.derived}
+    measure = next((q for q in quantities(fit.model) if q.name in derived and not q.unit), None)
+    bright: Any = 1.0
+    if measure is not None:
+        shown = next(x for x, _ in maps.parameter_maps(fit, view) if x.title == measure.label)
+        bright = np.minimum(shown.values / shown.top, 1)
+    channels = np.stack([np.abs(view.take(each)) * bright for each in vectors], axis=1)
+    colours = list(zip(("#f00", "#0c0", "#22f"), "xyz", strict=True))
+    unit = "in the gradients' frame" + (f", dimmed by {measure.label}" if measure else "")
+    panel = Panel(
+        name.capitalize(), {"kind": "rgb", "array": f"vectors {name}"}, unit, legend=colours
+    )
+    return panel, 8 * np.clip(np.nan_to_num(channels) * 31.9, 0, 31).astype(np.uint8)
 
 
-def _flags(fit: Fit, view: View) -> Panel:
-    status = view.take(fit.status) * view.take(fit.has_signal)
-    flags = [f for f in FLAG_COLOURS if f != Status.DSTAR_UNDETERMINED or "Dstar" in fit.estimate]
-    indices = np.zeros(status.shape, np.uint8)
-    for index, flag in enumerate(flags, 1):
-        indices[status & int(flag) != 0] = index
-    return _marks("Flagged voxels", indices, [(FLAG_COLOURS[f], f.meaning) for f in flags])
+def _flags(fit: Fit) -> Panel:
+    perfused = bool(fit.model.named(Role.PERFUSION))
+    flags = {f: c for f, c in FLAG_COLOURS.items() if perfused or f != Status.DSTAR_UNDETERMINED}
+    paint = {"kind": "bits", "array": "status", "bits": [(int(f), c) for f, c in flags.items()]}
+    return Panel(
+        "Flagged voxels", paint, legend=[(c, status_words(fit.model, f)) for f, c in flags.items()]
+    )
 
 
-def _uncertain(fit: Fit, view: View) -> Panel:
-    if np.isnan(fit.relative_std).all():
-        return Panel("Most uncertain voxels", [])
+def _uncertain(fit: Fit) -> Panel:
     share = percent(1 - fit.settings.uncertain_percentile / 100)
     text = f"the {share} with the highest std / estimate: {fit.uncertain.sum():,} in all slices"
-    return _marks("Most uncertain voxels", view.take(fit.uncertain), [("#ff2fd0", text)])
+    paint = {"kind": "bits", "array": "uncertain", "bits": [(1, "#ff2fd0")]}
+    return Panel("Most uncertain voxels", paint, legend=[("#ff2fd0", text)])
 
 
 def _labels(regions: Regions) -> np.ndarray:
     """The regions' places in their order, from 1. A small region covers a large one."""
-    labels = np.zeros(regions.shape, np.int32)
+    labels = np.zeros(regions.shape, np.int16)
     numbered = enumerate(regions.members.values(), 1)
     for label, at in sorted(numbered, key=lambda item: -item[1][0].size):
         labels[at] = label
     return labels
-
-
-def _outlines(labels: np.ndarray, names: list[str]) -> Panel:
-    padded = np.pad(labels, ((0, 0), (1, 1), (1, 1)))
-    around = (padded[:, 2:, 1:-1], padded[:, :-2, 1:-1], padded[:, 1:-1, 2:], padded[:, 1:-1, :-2])
-    edge = (labels > 0) & np.any([each != labels for each in around], axis=0)
-    indices = np.zeros(labels.shape, np.uint8)
-    indices[edge] = (labels[edge] - 1) % len(DISTINCT) + 1
-    panel = _marks("Regions", indices, list(zip(DISTINCT, names, strict=False)))
-    if len(names) > len(DISTINCT):
-        return replace(panel, legend=[("", f"{len(names):,} regions")])
-    return panel

@@ -4,17 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ivim_bnnet.report.quantities import quantity, round_ticks
+from ivim_bnnet.report.quantities import quantities, quantity, round_ticks
 from ivim_bnnet.report.slices import View
 from ivim_bnnet.result import Fit
-
-LEVELS = 255
 
 
 @dataclass(frozen=True)
 class Map:
     """Slices, (slices, rows, columns) in `unit` and NaN where nothing is shown, on 0 to `top`."""
 
+    key: str  # of its array in the page
     title: str
     unit: str
     values: np.ndarray
@@ -39,11 +38,11 @@ class Map:
             highest = min(highest, self.ceiling * median)
         return float(round_ticks(0, max(float(highest), 0), 10)[-1])
 
-    def indices(self, top: float) -> np.ndarray:
-        """Bytes: 1 to LEVELS along the scale, and 0 where there is no value."""
+    def indices(self, levels: int) -> np.ndarray:
+        """Bytes along the scale, in only so many `levels`, which pack tighter. 0 for no value."""
         with np.errstate(over="ignore"):
-            scaled = np.clip(self.values * np.float32((LEVELS - 1) / top) + 1.5, 1, LEVELS)
-        return np.fmax(scaled, 0).astype(np.uint8)
+            scaled = np.clip(self.values * np.float32(levels / self.top), 0, levels - 1)
+        return np.fmax(scaled, 0).astype(np.uint8) * np.uint8(256 // levels)
 
 
 def parameter_maps(fit: Fit, view: View) -> list[tuple[Map, Map]]:
@@ -52,6 +51,7 @@ def parameter_maps(fit: Fit, view: View) -> list[tuple[Map, Map]]:
     return [
         (
             Map(
+                f"estimate {q.name}",
                 q.label,
                 q.unit,
                 view.take(fit.estimate[q.name]) * q.factor + blank,
@@ -59,6 +59,7 @@ def parameter_maps(fit: Fit, view: View) -> list[tuple[Map, Map]]:
                 ceiling=6 if q.name == "S0" else np.inf,
             ),
             Map(
+                f"std {q.name}",
                 f"{spread} of {q.label}",
                 q.unit,
                 view.take(fit.std[q.name]) * q.factor + blank,
@@ -66,30 +67,32 @@ def parameter_maps(fit: Fit, view: View) -> list[tuple[Map, Map]]:
                 ceiling=5,
             ),
         )
-        for q in map(quantity, fit.model.names)
+        for q in quantities(fit.model)
     ]
 
 
 def noise_map(fit: Fit, view: View) -> Map:
-    """σ in every fitted voxel."""
-    return Map("Noise σ", quantity("S0").unit, view.take(fit.sigma), "magma", ceiling=5)
+    """σ in the voxels that have signal."""
+    values = view.take(fit.sigma) + _blank(fit, view)
+    return Map("sigma", "Noise σ", quantity("S0").unit, values, "magma", ceiling=5)
+
+
+def left_out_map(fit: Fit, view: View) -> Map:
+    """The share of each voxel's samples that do not count."""
+    values = 100 * (1 - view.take(fit.kept)) + _blank(fit, view)
+    return Map("left out", "Samples left out", "%", values, "magma", percentile=100)
 
 
 def anatomy(fit: Fit, view: View) -> Map:
-    """The sum of a few volumes at the lowest b-value, also outside the mask."""
-    lowest = np.flatnonzero(fit.bvals[fit.used] == fit.bvals.min())[:4]
+    """The sum of a few volumes at the lowest b-value, also outside the mask. S0 without a scan."""
+    volumes = [fit.estimate["S0"]]
+    if fit.scan is not None:
+        lowest = np.flatnonzero(fit.scan.acquisition.shells.member == 0)[:4]
+        volumes = [fit.scan.data[..., volume] for volume in lowest]
     with np.errstate(over="ignore", invalid="ignore"):
-        total = sum(
-            view.take(fit.samples.data[..., volume]).astype(np.float32) for volume in lowest
-        )
+        total = sum(view.take(volume).astype(np.float32) for volume in volumes)
     # The power keeps tissue visible beside bright fluid.
-    return Map("Anatomy", "", np.abs(total) ** 0.75, "gray")
-
-
-def central_slice(shown: np.ndarray) -> int:
-    """The slice that halves the count of `shown`, (slices, rows, columns)."""
-    counts = np.cumsum(shown.sum(axis=(1, 2)))
-    return int(np.searchsorted(counts, counts[-1] / 2))
+    return Map("anatomy", "Anatomy", "", np.abs(total) ** 0.75, "gray")
 
 
 def _blank(fit: Fit, view: View) -> np.ndarray:

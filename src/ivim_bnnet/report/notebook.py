@@ -4,12 +4,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
+from ivim_bnnet.analysis.caveats import status_words
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.physics.status import Status
-from ivim_bnnet.report.curves import voxel_curve
-from ivim_bnnet.report.maps import central_slice, parameter_maps
-from ivim_bnnet.report.quantities import quantity
-from ivim_bnnet.report.slices import make_view
+from ivim_bnnet.report.curves import voxel_curve, voxel_values
+from ivim_bnnet.report.maps import parameter_maps
+from ivim_bnnet.report.quantities import quantities
+from ivim_bnnet.report.series import make_series
+from ivim_bnnet.report.slices import central_slice, make_view
 from ivim_bnnet.result import Fit
 
 
@@ -22,13 +23,13 @@ def plot(
 ) -> Figure:
     """The curve of `voxel`; else the maps of one `slice`, or histograms for a table of curves.
 
-    With the image's `affine`, the maps have their anatomical orientation and proportions.
+    `affine` gives the maps their orientation and proportions; by default it is the scan's.
     """
     shape = fit.status.shape
     if voxel is not None or fit.status.size == 1:
         figure = _curve(fit, _index(shape, (0,) * len(shape) if voxel is None else voxel))
     elif len(shape) in (2, 3):
-        figure = _maps(fit, slice, affine)
+        figure = _maps(fit, slice, fit.scan.affine if affine is None and fit.scan else affine)
     else:
         figure = _histograms(fit)
     if "inline" in plt.get_backend():  # a notebook shows both open figures and returned ones
@@ -46,16 +47,23 @@ def _index(shape: tuple[int, ...], voxel: int | tuple[int, ...]) -> tuple[int, .
 
 
 def _curve(fit: Fit, at: tuple[int, ...]) -> Figure:
-    curve = voxel_curve(fit, at)
+    series = make_series(fit.model, fit.samples.acquisition)
+    curve, b = voxel_curve(fit, series, at), fit.samples.acquisition.bvals
     figure, axes = plt.subplots(figsize=(9, 4), layout="constrained")
-    axes.plot(curve.bvals, curve.data, "o", color="0.45", markersize=4, alpha=0.6, label="data")
-    axes.plot(curve.grid, curve.expected, color="C0", label="fit")
-    if not np.array_equal(curve.signal, curve.expected, equal_nan=True):
-        axes.plot(curve.grid, curve.signal, "--", color="C0", label="without the noise floor")
+    axes.plot(b, curve.data, "o", color="0.45", markersize=4, alpha=0.6, label="data")
+    for i, label in enumerate(series.labels):
+        axes.plot(series.grid, curve.expected[i], color=f"C{i}", label=label or "fit")
+        if not np.array_equal(curve.signal, curve.expected, equal_nan=True):
+            dashes = None if i else "without the noise floor"
+            axes.plot(series.grid, curve.signal[i], "--", color=f"C{i}", label=dashes)
+    if not series.complete:
+        axes.plot(b, curve.fitted, "_", color="C0", label="fit of each volume")
+    if (out := curve.left_out).any():
+        axes.plot(b[out], curve.whole[out], "x", color="C3", label="left out")
     note = f"{fit.settings.level * 100:g}% intervals" if fit.calibrated else "Not calibrated"
-    title = "\n".join([note, *curve.values])
+    title = "\n".join([note, *map(str, voxel_values(fit, at)[0])])
     figure.legend(title=title, loc="outside right center", alignment="left", frameon=False)
-    meaning = Status(int(fit.status[at])).meaning
+    meaning = status_words(fit.model, int(fit.status[at]))
     axes.set(xlabel="b (s/mm²)", ylabel="signal")
     axes.set_title(f"Voxel {', '.join(map(str, at))}: {meaning}" if at else meaning, wrap=True)
     return figure
@@ -90,9 +98,9 @@ def _maps(fit: Fit, number: int | None, affine: np.ndarray | None) -> Figure:
 
 
 def _histograms(fit: Fit) -> Figure:
-    names = fit.model.names
-    figure, row = plt.subplots(1, len(names), figsize=(3 * len(names), 2.8), layout="constrained")
-    for axes, q in zip(row, map(quantity, names), strict=True):
+    shown = quantities(fit.model)
+    figure, row = plt.subplots(1, len(shown), figsize=(3 * len(shown), 2.8), layout="constrained")
+    for axes, q in zip(row, shown, strict=True):
         values = fit.estimate[q.name][fit.has_signal].astype(float) * q.factor
         axes.hist(values[np.isfinite(values)], bins=40)
         axes.set_xlabel(q.heading)

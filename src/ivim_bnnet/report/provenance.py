@@ -1,88 +1,157 @@
 """What was done: the settings, and a paragraph for a paper's methods section."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 
-from ivim_bnnet.physics.model import Parameter
+import numpy as np
+
+from ivim_bnnet.formatting import count, numbered, percent
+from ivim_bnnet.physics.acquisition import COLUMNS
+from ivim_bnnet.physics.model import Parameter, Role
 from ivim_bnnet.physics.protocol import describe
 from ivim_bnnet.physics.ranges import Range
+from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
 
-_BNNET = "Zhang et al., ISMRM 2023, abstract 3876"
-_METHODS = {
-    "bnnet": "a Monte-Carlo-dropout network (after " + _BNNET + ") whose {passes} passes were "
-    "weighted by their posterior probability under {noise} noise",
-    "bnnet-paper": "IVIM-BNNET (" + _BNNET + "), a self-supervised network evaluated {passes} "
-    "times with dropout",
-    "ivim-net": "IVIM-NET (Kaandorp et al., Magn Reson Med 2021, doi:10.1002/mrm.28852), a "
-    "self-supervised network",
-    "bayes": "Bayesian inference under {noise} noise",
-    "lsq": "bounded non-linear least squares",
-    "segmented": "a segmented fit, with D from b ≥ {split_b:g} s/mm² and f from its intercept",
-}
-_ROLE_OF_PRIOR = {"bnnet": "The prior was", "bayes": "The prior was"}
-_ROLE_OF_PRIOR |= dict.fromkeys(("lsq", "segmented"), "The bounds were")
+_ROLES = {"prior": "The prior was", "bounds": "The bounds were"}
 
 
-def methods_paragraph(fit: Fit, regions: bool) -> str:
-    """The analysis in a few sentences."""
-    settings, bvals = fit.settings, fit.bvals[fit.used]
-    method = _METHODS[settings.method].format(
-        passes=settings.passes, noise=fit.noise.title(), split_b=settings.split_b
-    )
+def methods_paragraph(fit: Fit, regions: bool, excluded: Sequence[int] = ()) -> str:
+    """The analysis in a few sentences. `excluded` are volumes that the user took out."""
+    image = fit.status.ndim > 1
+    noun, part = ("voxel", "volume") if image else ("curve", "sample")
+    data = "Diffusion-weighted images" if image else count(fit.status.size, "diffusion decay curve")
     sentences = [
-        f"Diffusion-weighted images ({bvals.size} volumes; b = {describe(bvals)} s/mm²) were "
-        f"analysed with ivim-bnnet {version('ivim-bnnet')}.",
-        f"The model S(b) = {fit.model.formula} was fitted to each voxel by {method}.",
+        f"{data} ({_protocol(fit, part)}) {'was' if fit.status.shape == (1,) else 'were'} "
+        f"analysed with ivim-bnnet {version('ivim-bnnet')}."
     ]
+    if len(excluded):
+        verb = "was" if len(excluded) == 1 else "were"
+        which = numbered(part, excluded).capitalize()
+        sentences.append(f"{which} of the input, counted from 0, {verb} excluded beforehand.")
     if not fit.used.all():
-        sentences.append(f"Volumes at b = {describe(fit.bvals[~fit.used])} s/mm² were left out.")
-    if role := _ROLE_OF_PRIOR.get(settings.method):
-        sentences.append(f"{role}: {_ranges(fit, shapes='prior' in role)}.")
-    if fit.calibrated:
-        sentences.append(f"Voxels are given with {settings.level * 100:g}% credible intervals.")
-    elif settings.method == "bnnet-paper":
-        sentences.append("The spread of the passes is not a calibrated interval.")
+        above = describe(fit.bvals[~fit.used])
+        sentences.append(f"{part.capitalize()}s at b = {above} s/mm² were left out.")
+    inside = np.count_nonzero(fit.status & int(Status.OUTSIDE_MASK) == 0)
+    if inside < fit.status.size:
+        sentences.append(f"The fit was limited to a mask of {count(inside, noun)}.")
+    sentences += [*_stages(fit), *_fitting(fit, noun)]
     if regions:
-        floor = ", allowing for the Rician noise floor" if fit.noise == "rician" else ""
+        shared = " that include errors shared by neighbouring voxels" * bool(fit.corrections.noise)
         sentences.append(
-            f"Each region's mean signal was fitted by weighted least squares{floor}; "
-            f"{settings.level * 100:g}% confidence intervals are from the profile likelihood, with "
-            "the noise estimated from that fit's residuals."
+            "Region values are posterior means from the mean signal of each region's samples that "
+            f"were kept, with {fit.settings.level * 100:g}% credible intervals{shared}."
         )
     return " ".join(sentences)
+
+
+def _protocol(fit: Fit, part: str) -> str:
+    acquisition = fit.acquisition[fit.used]
+    b = acquisition.bvals
+    # Scanners that report each volume's own b-value would fill the paragraph.
+    exact = np.unique(b).size <= 1.5 * acquisition.shells.values.size
+    shells = (
+        f"b = {describe(b)}" if exact else f"nominal b = {describe(acquisition.shells.nominal)}"
+    )
+    parts = [count(b.size, part), f"{shells} s/mm²"]
+    for name, column in COLUMNS.items():
+        if (values := acquisition.columns.get(name)) is None:
+            continue
+        if values.ndim == 1:
+            distinct = [f"{x:g}" for x in np.unique(values)]
+            listed = (
+                ", ".join(distinct) if len(distinct) < 7 else f"{distinct[0]} to {distinct[-1]}"
+            )
+            parts.append(f"{column.words}: {listed}{column.unit}")
+        elif name in fit.model.columns:
+            along = acquisition.directions[acquisition.directions.any(axis=1)]
+            axes = np.round(along[:, :, None] * along[:, None], 2) + 0.0
+            parts.append(count(len(np.unique(axes, axis=0)), "gradient direction"))
+    return "; ".join(parts)
+
+
+def _stages(fit: Fit) -> Iterator[str]:
+    found = fit.corrections
+    if found.missing and (
+        share := found.missing.absent + found.missing.clipped + found.missing.thresholded
+    ):
+        yield f"Missing, clipped or thresholded samples ({percent(share)} in tissue) were left out."
+    if found.dropouts:
+        yield (
+            "Signal dropouts were detected from each voxel's neighbourhood and left out of the "
+            f"likelihood, which rejected {percent(found.dropouts.share)} of the samples in tissue."
+        )
+    if (motion := found.motion) and motion.corrected:
+        moved, reference = motion.displacement_mm, motion.reference
+        place = (
+            "their mean position" if reference is None else f"the position of volume {reference}"
+        )
+        yield (
+            f"Motion was corrected by deformable registration of all volumes to {place} (median "
+            f"displacement {np.median(moved):.1f} mm, largest {max(moved):.1f} mm)."
+        )
+    elif motion:
+        yield "The volumes were tested for motion, showed none, and were not registered."
+    elif fit.status.ndim > 1:
+        yield "No motion correction was applied."
+    if (noise := found.noise) and noise.denoised:
+        yield "The images appeared to have been denoised, so their noise could not be measured."
+    elif noise:
+        floor = f"the noise floor ({noise.floor:.1f} σ, from {noise.floor_from})"
+        measured = "Thermal noise" + ("" if noise.floor_from == "none" else f", {floor}")
+        yield f"{measured} and errors shared by neighbouring voxels were measured from the scan."
+    if noise and noise.drift:
+        yield f"A signal drift of {percent(abs(noise.drift))} was removed."
+
+
+def _fitting(fit: Fit, noun: str) -> Iterator[str]:
+    settings, method = fit.settings, fit.settings.definition
+    how = method.description.format(**vars(settings))
+    noise = f" under {fit.noise.title()} noise" if method.posterior else ""
+    yield f"The model S(b) = {fit.model.formula} was fitted to each {noun} by {how}{noise}."
+    if role := _ROLES.get(method.prior_role):
+        yield f"{role}: {_ranges(fit)}."
+    if fit.corrections.neighbours:
+        yield "Each voxel's posterior was then informed by its neighbours."
+    elif noun == "voxel":
+        yield "No spatial prior was used."
+    if fit.calibrated:
+        yield f"Estimates are posterior means with {settings.level * 100:g}% credible intervals."
+    elif method.posterior:
+        yield "Estimates are posterior means, and their intervals are not calibrated."
+    elif method.caveat:
+        yield method.caveat
 
 
 def settings_table(fit: Fit) -> dict[str, str]:
     """Every choice that shaped the fit. File paths stay out: they often hold a patient's name."""
     settings = fit.settings
-    table = {
-        "method": settings.method,
-        "model": fit.model.name,
-        "prior": _ranges(fit, shapes=settings.method not in ("lsq", "segmented")),
+    used = settings.in_use()
+    plain = {
+        "prior": _ranges(fit),
         "noise": fit.noise + (" (chosen from the data)" if settings.noise == "auto" else ""),
-        "level": f"{settings.level:g}",
-        "seed": str(settings.seed),
-        "max-b": f"{settings.max_b or fit.model.max_b:g}",
-        "uncertain-percentile": f"{settings.uncertain_percentile:g}",
+        "network": "the default" if settings.network is None else "from a file",
+        "max_b": settings.max_b or fit.model.max_b,
+        "reference": "the mean position" if settings.reference is None else settings.reference,
     }
-    if settings.method in ("bnnet", "bnnet-paper"):
-        table["passes"] = str(settings.passes)
-    if settings.method == "segmented":
-        table["split-b"] = f"{settings.split_b:g}"
-    details = {name.replace("_", "-"): _plain(value) for name, value in fit.details.items()}
-    return table | details | {"version": version("ivim-bnnet")}
+    table = {name: plain.get(name, value) for name, value in used.items()} | dict(fit.details)
+    shown = {name.replace("_", "-"): _plain(value) for name, value in table.items()}
+    return shown | {"version": version("ivim-bnnet")}
 
 
 def _plain(value: object) -> str:
     if isinstance(value, Mapping):  # its lists and tables are left to fit.json
         short = {name: each for name, each in value.items() if isinstance(each, str | int | float)}
         return ", ".join(f"{name} {_plain(each)}" for name, each in short.items())
+    if isinstance(value, bool | np.bool_):
+        return "on" if value else "off"
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _ranges(fit: Fit, shapes: bool) -> str:
-    return "; ".join(_range(p, fit.prior[p.name], shapes) for p in fit.model.parameters)
+def _ranges(fit: Fit) -> str:
+    shapes = fit.settings.definition.prior_role != "bounds"
+    shown = [p for p in fit.model.parameters if p.role is not Role.INTERNAL]
+    return "; ".join(_range(p, fit.prior[p.name], shapes) for p in shown)
 
 
 def _range(parameter: Parameter, span: Range, shape: bool) -> str:

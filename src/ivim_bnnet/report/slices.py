@@ -1,13 +1,10 @@
-"""Turn maps into slices that face the way radiologists expect, and those into images."""
+"""Turn maps into slices that face the way radiologists expect."""
 
-import base64
-import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from nibabel.orientations import io_orientation
-from PIL import Image
 
 _LARGEST_SIDE = 512
 _MARGIN = 8  # voxels of surroundings around what was fitted
@@ -20,20 +17,36 @@ class View:
     """A choice of voxels from a grid, arranged as (slices, rows, columns)."""
 
     axes: tuple[int, int, int]
-    cuts: tuple[slice, slice, slice]
-    numbers: list[int]  # of the slices that are shown, as the file counts them
+    places: tuple[range, range, range]  # along each of `axes`, as the file counts them
     aspect: float  # width over height of one slice
     plane: str  # empty, like `sides`, where the orientation is not known
     sides: str  # the letters at the left, right, top and bottom
-    thinned: bool
+
+    @property
+    def numbers(self) -> list[int]:
+        """Of the slices that are shown."""
+        return list(self.places[0])
 
     def take(self, volume: np.ndarray) -> np.ndarray:
         """The shown part of a map (x, y, z) or (x, y)."""
-        return np.atleast_3d(volume).transpose(self.axes)[self.cuts]
+        cuts = tuple(slice(x.start, x.stop if x.stop >= 0 else None, x.step) for x in self.places)
+        return np.atleast_3d(volume).transpose(self.axes)[cuts]
+
+    def only(self, slices: slice) -> "View":
+        """With some of its slices."""
+        return replace(self, places=(self.places[0][slices], *self.places[1:]))
+
+    def coordinates(
+        self, index: int, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The x, y and z of some voxels of one slice."""
+        given = (np.full_like(rows, index), rows, columns)
+        found = [x.start + x.step * at for x, at in zip(self.places, given, strict=True)]
+        return tuple(found[self.axes.index(axis)] for axis in range(3))
 
 
-def make_view(wanted: np.ndarray, affine: np.ndarray | None, pixels: float = math.inf) -> View:
-    """The acquired slices around the `wanted` voxels, thinned to at most about `pixels` in all."""
+def make_view(wanted: np.ndarray, affine: np.ndarray | None) -> View:
+    """The acquired slices around the `wanted` voxels."""
     wanted = np.atleast_3d(wanted)
     through = min((2, 1, 0), key=lambda axis: wanted.shape[axis] > 1)
     across, down = (axis for axis in range(3) if axis != through)
@@ -57,12 +70,7 @@ def make_view(wanted: np.ndarray, affine: np.ndarray | None, pixels: float = mat
     aspect = len(columns) * sizes[across] / (len(rows) * sizes[down])
     stride = math.ceil(max(len(rows), len(columns)) / _LARGEST_SIDE)
     rows, columns = rows[:: stride * steps[1]], columns[:: stride * steps[2]]
-    # Browsers do not draw images of any height, so the count of rows has a limit too.
-    room = min(pixels / len(columns), 30_000 if pixels < math.inf else 1e9) // len(rows)
-    skip = math.ceil(len(slices) / max(room, 1))
-    slices = slices[(len(slices) - 1) % skip // 2 :: skip]
-    cuts = (_as_slice(slices), _as_slice(rows), _as_slice(columns))
-    return View(axes, cuts, list(slices), float(aspect), plane, sides, skip * stride > 1)
+    return View(axes, (slices, rows, columns), float(aspect), plane, sides)
 
 
 def _extent(wanted: np.ndarray, axis: int, margin: int) -> range:
@@ -72,17 +80,7 @@ def _extent(wanted: np.ndarray, axis: int, margin: int) -> range:
     return range(max(found[0] - margin, 0), min(found[-1] + 1 + margin, wanted.shape[axis]))
 
 
-def _as_slice(steps: range) -> slice:
-    return slice(steps.start, steps.stop if steps.stop >= 0 else None, steps.step)
-
-
-def to_png(indices: np.ndarray, colours: np.ndarray) -> str:
-    """A data address of one PNG with the slices below one another.
-
-    `indices` are bytes; 0 is transparent, and i takes row i − 1 of `colours`.
-    """
-    image = Image.fromarray(np.ascontiguousarray(indices).reshape(-1, indices.shape[-1]))
-    image.putpalette(bytes(3) + colours.astype(np.uint8).tobytes())
-    file = io.BytesIO()
-    image.save(file, "png", compress_level=1, transparency=0)
-    return "data:image/png;base64," + base64.b64encode(file.getbuffer()).decode()
+def central_slice(shown: np.ndarray) -> int:
+    """The slice that halves the count of `shown`, (slices, rows, columns)."""
+    counts = np.cumsum(shown.sum(axis=(1, 2)))
+    return int(np.searchsorted(counts, counts[-1] / 2))

@@ -1,0 +1,1 @@
+"""The values and samples of every voxel, packed into the page."""
