@@ -59,7 +59,7 @@ def exact(fit):
         columns = {
             "te": np.where(second, 90, 50),
             "cvals": second * np.round(0.2 * np.sqrt(b), 2),
-            "bvecs": np.random.default_rng(0).normal(size=(48, 3)),
+            "bvecs": np.random.default_rng(0).uniform(-1, 1, (48, 3)),
         }
         acquisition = ivim.Acquisition(b, **{key: columns[key] for key in model.columns})
         rng, shape = np.random.default_rng(1), (6, 5, 2)

@@ -79,7 +79,7 @@ def test_pointing_and_tapping_show_the_stored_values_of_that_voxel(phantom, fit,
         probe, at = read(shown, (x, y, z)), (x, y, z)
         check_values(probe, fit, at)
         assert probe["status"] == ivim.Status(int(fit.status[at]) & ~4).meaning
-        peak = phantom.data[at].max()
+        peak = float(phantom.data[at].max())
         assert signals(probe["data"]) == pytest.approx(phantom.data[at], abs=0.01 * peak)
         b, line = drawn(probe, probe["fitted"][0], 600)
         assert line[5:] == pytest.approx(fit.predict(b[5:])[at], abs=0.012 * peak)
@@ -194,17 +194,17 @@ def test_any_curve_of_a_long_table_is_found_by_name_at_any_scale(estimator, open
     shown.get_by_role("searchbox").fill("rat 5003")
     probe = read(shown, [5003])
     check_values(probe, fit, 5003)
-    assert signals(probe["data"]) == pytest.approx(data[23], abs=0.01 * data[23].max())
+    assert signals(probe["data"]) == pytest.approx(data[23], abs=0.01 * float(data[23].max()))
     shown.get_by_role("row", name="rat 7 ").click()
     check_values(read(shown, [7]), fit, 7)
     assert shown.get_by_role("link").get_attribute("href") == "parameters.csv"
 
 
-def test_a_large_scan_loses_slices_and_says_so(tmp_path, fit, opened, monkeypatch):
-    monkeypatch.setattr(store, "LIMIT", 750_000)
+def test_a_large_scan_loses_slices_and_says_so(fit, opened, monkeypatch):
+    monkeypatch.setattr(store, "LIMIT", 900_000)
     shown = opened(fit)
     packed = shown.locator("script.slice").evaluate_all("all => all.map(x => x.text.length)")
-    assert len(packed) == 3 and sum(packed) <= 750_000
+    assert len(packed) == 3 and sum(packed) <= 900_000
     assert "one slice in 2" in shown.locator("#reduced").inner_text()
     check_values(choose(shown, (20, 18, 4)), fit, (20, 18, 4))
 

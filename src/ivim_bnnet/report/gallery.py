@@ -87,7 +87,7 @@ def first_voxel(fit: Fit, view: View, regions: Regions | None) -> list[int]:
     return [index, *found[np.square(found - found.mean(axis=0)).sum(axis=1).argmin()].tolist()]
 
 
-def _scaled(shown: maps.Map, kind: str = "scale") -> Panel:
+def _scaled(shown: maps.Map, kind: str = "shades") -> Panel:
     if shown.empty:
         return Panel(shown.title, None)
     top = shown.top

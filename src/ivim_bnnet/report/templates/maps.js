@@ -11,7 +11,7 @@ let painted = null, pinned = false;
 
 // Each takes a slice and a panel's orders, and returns the colour of a pixel, if it has one.
 const painters = {
-  scale: (arrays, { array, top, colours }) => {
+  shades: (arrays, { array, top, colours }) => {
     const read = reader(arrays, array), table = tables[colours];
     return (pixel) => arrays.signal[pixel] && table[Math.round(255 * Math.min(Math.max(read(arrays.rank[pixel]) / top, 0), 1))];
   },
@@ -23,7 +23,7 @@ const painters = {
   rgb: (arrays, { array }) => (pixel) => arrays.signal[pixel] && [0, 1, 2].map((n) => arrays[array][n * rows * columns + pixel]),
   lost: (arrays, orders) => {
     const volume = byId("volume")?.value, grey = painters.regions(arrays);
-    if (!volume) return painters.scale(arrays, orders);
+    if (!volume) return painters.shades(arrays, orders);
     return (pixel) => (arrays.signal[pixel] && arrays.lost?.[volume * arrays.count + arrays.rank[pixel]] ? [255, 79, 31] : grey(pixel));
   },
 };
