@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ivim_bnnet.methods import flags
 from ivim_bnnet.physics.model import Model, Role
 from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
 
-_TOUCHES = 1e-3  # of the range: closer to a bound than three digits can show
+_TOUCHES = 1e-3  # of the range: an interval that ends this close to a bound ends at it
 
 
 class Caveat(enum.IntEnum):
@@ -32,9 +33,9 @@ def caveats(fit: Fit, at: Any) -> dict[str, np.ndarray]:
     status, found = fit.status[at], {}
     vague = _undetermined(fit, at)
     for (name, span), bound in zip(fit.prior.items(), _at_bound(fit, at), strict=True):
-        ends = np.fmin(_gap(span, fit.low[name][at]), _gap(span, fit.high[name][at]))
+        ends = _touches(span, fit.low[name][at]) | _touches(span, fit.high[name][at])
         found[name] = np.select(
-            [vague.get(name, np.zeros(status.shape, bool)), bound, ends < _TOUCHES],
+            [vague.get(name, np.zeros(status.shape, bool)), bound, ends],
             [Caveat.UNDETERMINED, Caveat.AT_BOUND, Caveat.INTERVAL_AT_BOUND],
         ).astype(np.uint8)
     return found
@@ -67,32 +68,27 @@ def status_words(model: Model, status: int) -> str:
     return Status(status).meaning.replace("D*", perfusion_label(model))
 
 
-def _gap(span: Range, values: np.ndarray) -> np.ndarray:
-    """The distance to the nearer bound, as a share of the range."""
-    if span.log:
-        place = np.log(np.maximum(values, span.low) / span.low) / float(
-            np.log(span.high / span.low)
-        )
-    else:
-        place = (values - span.low) / (span.high - span.low)
-    return np.maximum(np.minimum(place, 1 - place), 0)
+def _touches(span: Range, values: np.ndarray) -> np.ndarray:
+    return (values <= span.at(np, _TOUCHES)) | (values >= span.at(np, 1 - _TOUCHES))
 
 
-def _at_bound(fit: Fit, at: Any) -> np.ndarray:
-    """(parameters, ...). The bit goes to those on a bound, or else the nearest in its own std."""
-    gaps, reaches = [], []
+def _at_bound(fit: Fit, at: Any) -> list[np.ndarray]:
+    """For each parameter."""
+    flagged = fit.status[at] & int(Status.AT_BOUND) != 0
+    posterior = fit.settings.definition.posterior
     with np.errstate(divide="ignore", invalid="ignore"):
-        for name, span in fit.prior.items():
-            value, std = fit.estimate[name][at], fit.std[name][at]
-            gaps.append(_gap(span, value))
-            unit = value * float(np.log(span.high / span.low)) if span.log else span.high - span.low
-            reaches.append(gaps[-1] * unit / std)
-    on, reach = np.array(gaps) < _TOUCHES, np.array(reaches)
-    nearest = (reach == np.fmin.reduce(reach)) & ~on.any(axis=0)
-    return (on | nearest) & (fit.status[at] & int(Status.AT_BOUND) != 0)
+        return [
+            flagged & flags.at_bound(np, span, fit.estimate[name][at], fit.std[name][at], posterior)
+            for name, span in fit.prior.items()
+        ]
 
 
 def _undetermined(fit: Fit, at: Any) -> dict[str, np.ndarray]:
-    """One bit serves all the perfusion rates, so each of them carries it."""
+    """One bit serves all the perfusion rates. It goes to each of them if no std tells which."""
     flagged = fit.status[at] & int(Status.DSTAR_UNDETERMINED) != 0
-    return dict.fromkeys(fit.model.named(Role.PERFUSION), flagged)
+    vague = {
+        name: fit.std[name][at] > flags.vague(fit.prior[name]) * fit.estimate[name][at]
+        for name in fit.model.named(Role.PERFUSION)
+    }
+    unexplained = ~np.any(list(vague.values()), axis=0)
+    return {name: flagged & (own | unexplained) for name, own in vague.items()}

@@ -1,7 +1,6 @@
 """Decide how much of a fit the page can hold, and pack that slice by slice."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +14,7 @@ from ivim_bnnet.report.probe.signals import Dots, describe, make_dots, signal_ar
 from ivim_bnnet.report.quantities import quantities
 from ivim_bnnet.report.slices import View, central_slice
 from ivim_bnnet.result import Fit
-from ivim_bnnet.runtime import cores
+from ivim_bnnet.runtime import on_all_cores
 
 LIMIT = 27_000_000  # characters. With the rest of the page, that stays under 30 MB
 ROOMY = 9_000_000  # bytes that may go on single samples, and on voxels without signal
@@ -91,15 +90,14 @@ def pack_image(
 
     middle = central_slice(held)
     guess = len(pack_slice(middle)) * held.sum() / max(held[middle].sum(), 1)
-    with ThreadPoolExecutor(cores()) as pool:
-        for skip in range(min(math.ceil(guess / LIMIT) or 1, len(held)), len(held) + 1):
-            chosen = slice(middle % skip, None, skip)
-            slices = list(pool.map(pack_slice, range(len(held))[chosen]))
-            if sum(map(len, slices)) <= LIMIT:
-                break
-        else:  # not even one slice has room for its samples
-            if store.dots is not None:
-                return pack_image(replace(store, dots=None), view, images)
+    for skip in range(min(math.ceil(guess / LIMIT) or 1, len(held)), len(held) + 1):
+        chosen = slice(middle % skip, None, skip)
+        slices = on_all_cores(pack_slice, range(len(held))[chosen])
+        if sum(map(len, slices)) <= LIMIT:
+            break
+    else:  # not even one slice has room for its samples
+        if store.dots is not None:
+            return pack_image(replace(store, dots=None), view, images)
     return store, view.only(chosen), slices
 
 

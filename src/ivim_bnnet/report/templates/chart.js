@@ -11,7 +11,7 @@ const Charts = (() => {
     return [...chart.querySelectorAll("[data-tip]")].map((path) => {
       const [x, y] = path.getAttribute("d").match(/-?[\d.]+/g).map(Number);
       return { path, x, y };
-    }).sort((a, b) => a.x - b.x || a.y - b.y);
+    }).sort((a, b) => (chart.classList.contains("rows") && a.y - b.y) || a.x - b.x || a.y - b.y);
   }
 
   function show(chart, mark) {

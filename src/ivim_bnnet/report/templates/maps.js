@@ -35,7 +35,8 @@ function paint(frame, arrays) {
     const colour = colourOf(pixel);
     if (colour) for (let n = 0; n < 4; n++) image.data[4 * pixel + n] = colour[n] ?? 255;
   }
-  frame.querySelector("canvas").getContext("2d").putImageData(image, 0, 0);
+  // The option keeps these small canvases off the graphics card.
+  frame.querySelector("canvas").getContext("2d", { willReadFrequently: true }).putImageData(image, 0, 0);
 }
 
 function outlines(labels = []) {
