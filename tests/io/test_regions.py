@@ -160,6 +160,22 @@ def test_the_label_that_covers_most_wins_over_the_one_at_the_centre(tmp_path):
     assert regions.notes[1].endswith("half a voxel: 1.")
 
 
+@pytest.mark.parametrize("finer", [1, 2])
+def test_one_thin_slice_stands_for_the_slice_that_it_lies_in(tmp_path, finer):
+    drawn = np.kron(LABELS[:, :, 1:2], np.ones((finer, finer, 1)))
+    step = 1 / finer
+    affine = AFFINE @ from_matvec(np.diag([step, step, 0.2]), [step / 2 - 0.5] * 2 + [1.1])
+    regions = read(save(tmp_path / "rois.nii", drawn, affine))
+    np.testing.assert_array_equal(painted(regions), LABELS * (np.arange(4) == 1))
+
+
+def test_labels_that_interpolation_left_a_little_off(tmp_path):
+    labels = np.kron(LABELS, np.ones((3, 3, 3)))
+    jitter = np.random.default_rng(0).normal(0, 1e-4, labels.shape)
+    path = save(tmp_path / "rois.nii", labels + jitter)
+    np.testing.assert_array_equal(painted(read(path, scan_on(shape=labels.shape))), labels)
+
+
 def test_a_large_label_image_is_never_copied(tmp_path):
     data = np.zeros((256, 256, 150), np.float32)
     data[60:200, 50:220, 20:120] = 3

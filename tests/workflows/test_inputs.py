@@ -53,6 +53,20 @@ def test_a_file_for_each_b_value_in_the_shells_order(tmp_path):
         read_scan(paths, bval=BVALS)
 
 
+def test_files_with_lists_of_their_own_or_one_for_the_folder(tmp_path):
+    paths = [series(tmp_path / f"{n}.nii", [b] * 4) for n, b in enumerate(BVALS)]
+    directions = np.random.default_rng(0).uniform(0, 0.5, (8, 4, 3))
+    for path, own in zip(paths, directions, strict=True):
+        np.savetxt(path.with_suffix(".bvec"), own.T)
+    found = read_scan(paths).acquisition
+    np.testing.assert_array_equal(found.bvals, np.repeat(BVALS, 4))
+    np.testing.assert_allclose(to_fsl(found.bvecs, AFFINE), np.vstack(directions), atol=1e-6)
+    for path in paths:
+        path.with_suffix(".bval").unlink()
+    np.savetxt(tmp_path / "bvals", found.bvals)
+    assert read_scan(paths).acquisition == found
+
+
 def test_one_value_for_each_file(tmp_path):
     paths = [save(tmp_path / f"{n}.nii", signal([b] * n)) for n, b in ((1, 0), (2, 50), (3, 800))]
     found = read_scan(paths, bval="0 50 800", averages=[1, 2, 4]).acquisition

@@ -40,14 +40,17 @@ class Gradients(NamedTuple):
     in_scanner: bool = False  # the directions are in RAS, not along the image's axes
 
 
-def read_gradients(source: str | Path) -> Gradients:
-    """Read a list, typed or in a file, an MRtrix table, a Camino scheme or a Bruker method file."""
+def read_gradients(source: str | Path, whole: bool = True) -> Gradients:
+    """Read a list, typed or in a file, an MRtrix table, a Camino scheme or a Bruker method file.
+
+    Unless `whole`, it may describe a piece of a scan, such as its b = 0 alone.
+    """
     name, text = read_source(source, "--bval")
     with naming(name):
         found = _gradients(text)
         gradients = found if isinstance(found, Gradients) else Gradients(_plain_list(found))
         return gradients._replace(
-            bvals=as_bvals(without_nan(gradients.bvals)),
+            bvals=(as_bvals if whole else np.asarray)(without_nan(gradients.bvals)),
             bvecs=None if gradients.bvecs is None else np.nan_to_num(gradients.bvecs),
         )
 

@@ -63,18 +63,18 @@ def read_several(folders: Sequence[Path], wanted: Sequence[str | int]) -> list[D
         found, damaged = read_series(folders)
         notes = [f"DICOM files that could not be read and were skipped: {damaged}."] * bool(damaged)
         try:
-            if wanted or len(found) != len(folders):
-                numbers: Sequence[str | int | None] = wanted or [None]
-                found = list({s.label: s for s in (_choose(found, n) for n in numbers)}.values())
+            if wanted:
+                found = list({s.label: s for s in (_choose(found, n) for n in wanted)}.values())
             else:
-                found.sort(key=lambda series: _place(series, folders))
+                found = list({s.label: s for s in (_only(found, f) for f in folders)}.values())
             return [_read(series, notes) for series in found]
         except InputError as error:
             raise InputError("\n".join([str(error), *notes])) from None
 
 
-def _place(series: "Series", folders: Sequence[Path]) -> int:
-    return next(n for n, f in enumerate(folders) if series.frames[0].path.is_relative_to(f))
+def _only(found: list["Series"], folder: Path) -> "Series":
+    inside = [s for s in found if any(frame.path.is_relative_to(folder) for frame in s.frames)]
+    return _choose(inside, None)
 
 
 def _read(series: "Series", skipped: list[str]) -> DicomScan:

@@ -59,7 +59,7 @@ def read_piece(files: ImageFiles) -> Piece:
     described, warnings = _from_sidecars(files.sidecars)
     columns, notes = described | piece.columns, piece.notes
     if files.bval is not None:
-        listed, remarks = read_bval_columns(files.bval, affine)
+        listed, remarks = read_bval_columns(files.bval, affine, whole=False)
         columns, notes = columns | listed, (*notes, *remarks)
     if files.cval is not None:
         columns["cvals"] = read_list(files.cval, "cvals")
@@ -73,10 +73,10 @@ def read_piece(files: ImageFiles) -> Piece:
 
 
 def read_bval_columns(
-    source: str | Path, affine: np.ndarray
+    source: str | Path, affine: np.ndarray, whole: bool = True
 ) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
     """b-values, with the directions and echo times that some tables have too, and notes."""
-    table = read_gradients(source)
+    table = read_gradients(source, whole)
     bvecs = table.bvecs
     if bvecs is not None and not table.in_scanner:
         bvecs = from_fsl(bvecs, affine)

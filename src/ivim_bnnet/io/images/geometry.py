@@ -19,8 +19,9 @@ def corners(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def departure(mapping: np.ndarray, shape: tuple[int, ...]) -> float:
-    """The furthest that a mapping moves any point of a grid, in voxels."""
-    return float(np.abs(affines.apply_affine(mapping, corners(shape)) - corners(shape)).max())
+    """The furthest that a mapping moves the centre of any voxel of a grid, in voxels."""
+    centres = corners(shape).clip(0, np.subtract(shape[:3], 1))
+    return float(np.abs(affines.apply_affine(mapping, centres) - centres).max())
 
 
 def turned(data: np.ndarray, mapping: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -69,20 +69,32 @@ def _columns(
         present = [values for values in known if values is not None]
         if len(present) == len(pieces):
             columns[name] = np.concatenate(present)
-        elif present and (name in ("bvals", "cvals") or _differ(name, present)):
+        elif (shared := _shared(pieces, name)) is not None:
+            columns[name] = shared
+        elif _needed(pieces, name, present):
             lacking = next(p for p, values in zip(pieces, known, strict=True) if values is None)
             option = COLUMNS[name].option if name in COLUMNS else "--bval"
             raise InputError(
                 f"{lacking.source}: It does not have {WORDS[name]} for its {lacking.count} "
-                f"volumes, as the other pieces have. Give those of all with {option}."
+                f"volumes. Give those of all the pieces with {option}."
             )
         elif present and name != "te":
             warnings.append(f"Only some pieces give their {WORDS[name]}, so none are used.")
     return columns, warnings
 
 
-def _differ(name: str, present: list[np.ndarray]) -> bool:
-    return name == "te" and np.ptp(np.round(np.concatenate(present))) > 0
+def _shared(pieces: list[Piece], name: str) -> np.ndarray | None:
+    """A list for all the pieces, as in a file called `bvals` in their folder."""
+    lists = [piece.columns.get(name, np.zeros(0)) for piece in pieces]
+    complete = len(lists[0]) == sum(piece.count for piece in pieces)
+    return lists[0] if complete and all(np.array_equal(x, lists[0]) for x in lists) else None
+
+
+def _needed(pieces: list[Piece], name: str, present: list[np.ndarray]) -> bool:
+    """Whether a column that only some pieces have whole would change the result."""
+    if name == "te":
+        return bool(present) and np.ptp(np.round(np.concatenate(present))) > 0
+    return name in ("bvals", "cvals") and any(name in piece.columns for piece in pieces)
 
 
 def _whole(piece: Piece, name: str) -> np.ndarray | None:

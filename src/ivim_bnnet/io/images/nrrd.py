@@ -11,7 +11,7 @@ import numpy as np
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.images.piece import Piece
 from ivim_bnnet.io.nifti import Image, checked_shape
-from ivim_bnnet.io.text import naming
+from ivim_bnnet.io.text import decode, naming
 
 _MAX_HEADER = 5_000_000  # bytes
 _TO_RAS = {
@@ -29,7 +29,7 @@ def read_nrrd(path: Path) -> tuple[Image, dict[str, Any]]:
             with path.open("rb") as file:
                 text, *rest = re.split(rb"(\r?\n\r?\n)", file.read(_MAX_HEADER), maxsplit=1)
                 # Given bytes, pynrrd would drop the letters of a name that are not ASCII.
-                fields = nrrd.read_header(text.decode(errors="replace").splitlines())
+                fields = nrrd.read_header(decode(text).split("\n"))
                 order, affine = _geometry(fields)
                 shape = checked_shape(tuple(int(fields["sizes"][axis]) for axis in order))
                 file.seek(len(text) + len(rest[0] if rest else b""))

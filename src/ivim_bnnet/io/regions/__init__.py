@@ -1,6 +1,7 @@
 """Masks and regions as they were drawn, on any grid, brought onto the scan's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from ivim_bnnet.io.images.geometry import between, turned
 from ivim_bnnet.io.nifti import describe_shape
 from ivim_bnnet.io.regions.drawing import Layer, read_layers
 from ivim_bnnet.io.regions.placing import place
-from ivim_bnnet.io.regions.resampling import distinct_values, resample
+from ivim_bnnet.io.regions.resampling import Relabel, distinct_values, resample
 from ivim_bnnet.io.tables.names import read_names
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.regions import (
@@ -45,9 +46,8 @@ def read_mask(
     for layer in read_layers(Path(path), scan, reference):
         values = distinct_values(layer.image.data, 2)
         blank &= not values.any()
-        zero = _background(values)
         with naming(path):
-            inside, said = _onto(scan, layer, lambda x, zero=zero: (x != zero) & ~np.isnan(x))  # type: ignore[misc]
+            inside, said = _onto(scan, layer, partial(_is_drawn, _background(values)))
         mask |= inside > 0
         notes += said
     if not blank and not mask.any():
@@ -96,14 +96,10 @@ def _read_labels(path: Path, scan: Scan, reference: str | None) -> tuple[list[Dr
     notes: list[str] = []
     for layer in read_layers(path, scan, reference):
         with naming(path):
-            values = distinct_values(layer.image.data, MAX_REGIONS + 1)
-            labels = as_labels(np.where(values == _background(values), 0, values))
-            if values.size > MAX_REGIONS + 1:
-                raise InputError(f"There are over {MAX_REGIONS} regions. Is this a label image?")
-            image, said = _onto(scan, layer, _lookup(values, labels))
+            labels, to_labels = _labelling(layer.image.data)
+            image, said = _onto(scan, layer, to_labels)
         voxels, names = voxels_by_label(image), layer.names or {}
         drawn = sorted({*labels[labels > 0].tolist(), *names})
-        # A whole-body segmentation has many organs that the scan does not reach.
         outside = [label for label in drawn if label not in voxels and label in labels]
         found += [(n, names.get(n), voxels.get(n, _NOWHERE)) for n in drawn]
         notes += said
@@ -116,14 +112,31 @@ def _read_labels(path: Path, scan: Scan, reference: str | None) -> tuple[list[Dr
     return found, notes
 
 
-def _lookup(values: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """From the values of an image to their labels. Any other, such as NaN, is no region."""
+def _labelling(data: np.ndarray) -> tuple[np.ndarray, Relabel]:
+    """The labels of an image, and the function from its values to them. NaN is no region."""
+    binary = distinct_values(data, 2).size <= 2
+
+    def tidy(values: np.ndarray) -> np.ndarray:
+        """Interpolation can leave every voxel a little off its label."""
+        if binary or values.dtype.kind != "f":
+            return values
+        return np.where(np.isclose(values, np.rint(values), 0, 0.01), np.rint(values), values)
+
+    values = distinct_values(data, MAX_REGIONS + 1, tidy)
+    labels = as_labels(np.where(values == _background(values), 0, values))
+    if values.size > MAX_REGIONS + 1:
+        raise InputError(f"There are over {MAX_REGIONS} regions. Is this a label image?")
 
     def to_labels(samples: np.ndarray) -> np.ndarray:
+        samples = tidy(samples)
         at = np.searchsorted(values, samples)
         return np.append(labels, 0)[at] * (np.append(values, 0)[at] == samples)
 
-    return to_labels
+    return labels, to_labels
+
+
+def _is_drawn(zero: float, values: np.ndarray) -> np.ndarray:
+    return (values != zero) & ~np.isnan(values)
 
 
 def _background(values: np.ndarray) -> float:
@@ -131,14 +144,11 @@ def _background(values: np.ndarray) -> float:
     return values[0] if values.size == 2 and abs(values[0]) < 1e-4 * min(values[1], 100) else 0
 
 
-def _onto(
-    scan: Scan, layer: Layer, to_labels: Callable[[np.ndarray], np.ndarray]
-) -> tuple[np.ndarray, list[str]]:
+def _onto(scan: Scan, layer: Layer, to_labels: Relabel) -> tuple[np.ndarray, list[str]]:
     image, grid = layer.image, scan.grid or Grid()
     if layer.placed:
-        return resample(image.data, between(image.affine, grid.affine), scan.shape, to_labels), [
-            layer.note
-        ]
+        mapping = between(image.affine, grid.affine)
+        return resample(image.data, mapping, scan.shape, to_labels), [layer.note]
     mapping, choice = place(image, grid, scan.shape)
     notes = [layer.note, choice]
     if turned(image.data, mapping, scan.shape) is None:

@@ -29,28 +29,37 @@ _FINER = 4  # points along a voxel of the scan, for contours that are not on its
 
 def read_dicom_layers(path: Path, scan: Scan, reference: str | None) -> Iterator[Layer]:
     """A layer for each segment or structure, since they may overlap."""
-    with naming(path), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pydicom quotes the header values that it finds fault with
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"The file is larger than the limit of {MAX_BYTES / 1e6:g} MB.")
-        try:
-            dataset = dcmread(path)
-            if any(map(_is_cut_off, dataset.elements())):
-                raise EOFError
-            if "SegmentSequence" in dataset:
-                _check_reference([dataset], "FrameOfReferenceUID", reference)
-                yield from _segments(dataset)
-            elif structures := dataset.get("StructureSetROISequence"):
-                _check_reference(structures, "ReferencedFrameOfReferenceUID", reference)
-                yield from _structures(dataset, scan)
-            else:
-                raise InputError("This DICOM file is neither a Segmentation nor a Structure Set.")
-        except InputError:
-            raise
-        except Exception:  # pydicom has no one error type, and its messages quote header values
-            raise InputError(
-                "This DICOM file is cut off, or lacks the positions or pixels of its regions."
-            ) from None
+    layers = _layers(path, scan, reference)
+    while True:
+        with naming(path), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # pydicom's warnings and errors quote header values
+            try:
+                layer = next(layers, None)
+            except (InputError, MemoryError):
+                raise
+            except Exception:  # pydicom has no one error type
+                raise InputError(
+                    "This DICOM file is cut off, or lacks the positions or pixels of its regions."
+                ) from None
+        if layer is None:
+            return
+        yield layer
+
+
+def _layers(path: Path, scan: Scan, reference: str | None) -> Iterator[Layer]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"The file is larger than the limit of {MAX_BYTES / 1e6:g} MB.")
+    dataset = dcmread(path)
+    if any(map(_is_cut_off, dataset.elements())):
+        raise EOFError
+    if "SegmentSequence" in dataset:
+        _check_reference([dataset], "FrameOfReferenceUID", reference)
+        yield from _segments(dataset)
+    elif structures := dataset.get("StructureSetROISequence"):
+        _check_reference(structures, "ReferencedFrameOfReferenceUID", reference)
+        yield from _structures(dataset, scan)
+    else:
+        raise InputError("This DICOM file is neither a Segmentation nor a Structure Set.")
 
 
 def _is_cut_off(element: Any) -> bool:
@@ -166,21 +175,30 @@ def _fill(
 
     `seen` are the corners of the scan, beyond which nothing needs to be filled.
     """
-    from matplotlib.path import Path as Polygon
-
     inverse = np.linalg.inv(axes)
     flat, seen = [apply_affine(inverse, p) for p in outlines], apply_affine(inverse, seen)
     low = np.floor(np.maximum(np.vstack(flat).min(axis=0), seen.min(axis=0)))[:2]
     high = np.ceil(np.minimum(np.vstack(flat).max(axis=0), seen.max(axis=0)))[:2]
     size = tuple(np.maximum(high - low + 1, 1).astype(int))
+    bottom, top = seen[:, 2].min() - thickness, seen[:, 2].max() + thickness
+    flat = [points for points in flat if bottom <= points[0, 2] <= top]
     heights = np.array([points[:, 2].mean() for points in flat])
     start = axes @ from_matvec(np.eye(3), [*low, 0])
     data, affine, levels = _stack(start, size, heights, thickness, np.min_scalar_type(label).type)
-    centres = np.indices(size).reshape(2, -1).T + low
     for points, at in zip(flat, levels, strict=True):
-        inside = Polygon(points[:, :2]).contains_points(centres).reshape(*size, 1)
-        data[..., at] ^= inside * data.dtype.type(label)
+        data[..., at] ^= _inside(points[:, :2] - low, size)[..., None] * data.dtype.type(label)
     return Image(data, affine)
+
+
+def _inside(polygon: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """The pixels that have an odd number of the polygon's edges before them in their row."""
+    (x, y), (next_x, next_y) = polygon.T, np.roll(polygon, -1, axis=0).T
+    rows = np.arange(size[1])
+    edge, row = np.nonzero((y[:, None] <= rows) != (next_y[:, None] <= rows))
+    crossings = x[edge] + (row - y[edge]) * (next_x - x)[edge] / (next_y - y)[edge]
+    flips = np.zeros((size[0] + 1, size[1]), bool, order="F")
+    np.logical_xor.at(flips, (np.ceil(crossings).clip(0, size[0]).astype(int), row), True)
+    return np.logical_xor.accumulate(flips)[:-1]
 
 
 def _thickness(heights: np.ndarray) -> float | None:

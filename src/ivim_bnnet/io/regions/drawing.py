@@ -37,12 +37,12 @@ def read_layers(path: Path, scan: Scan, reference: str | None) -> Iterator[Layer
             from ivim_bnnet.io.images.nrrd import read_nrrd
 
             image, fields = read_nrrd(path)
-            yield from _segments(image, fields) or [_drawn_volume(path, image)]
+            yield from _segments(path, image, fields) or [_drawn_volume(path, image)]
         case _:
             yield _drawn_volume(path, read_image(path))
 
 
-def _segments(image: Image, fields: dict[str, Any]) -> list[Layer]:
+def _segments(path: Path, image: Image, fields: dict[str, Any]) -> list[Layer]:
     """3D Slicer's segments. Before version 4.11, each had a volume to itself and no label."""
     names: dict[int, dict[int, str]] = {}
     number = 0
@@ -51,7 +51,7 @@ def _segments(image: Image, fields: dict[str, Any]) -> list[Layer]:
         label = int(own["LabelValue"]) if own["LabelValue"].isdecimal() else None
         layer = int(own["Layer"]) if own["Layer"].isdecimal() else 0 if label else number
         if layer >= image.data.shape[3]:
-            raise InputError(f"The segmentation lacks layer {layer}, which its header names.")
+            raise InputError(f"{path}: It lacks layer {layer}, which its header names.")
         label = label or int(image.data[..., layer].max()) or 1
         names.setdefault(layer, {})[label] = fields.get(f"Segment{number}_Name") or str(label)
         number += 1

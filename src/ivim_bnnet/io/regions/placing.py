@@ -22,8 +22,8 @@ def place(drawing: Image, grid: Grid, shape: tuple[int, ...]) -> tuple[np.ndarra
 
     plain = between(drawing.affine, grid.affine)
     if not own or not scans:
-        if on_grid(plain) and np.allclose(drawing.affine, grid.affine) and not scans:
-            return plain, ""
+        if not scans and drawing.data.shape == shape and np.allclose(drawing.affine, grid.affine):
+            return np.eye(4), ""
         raise InputError(
             f"{'The scan' if own else 'It'} has no orientation (qform_code and sform_code are 0), "
             "so left cannot be told from right. Save both with the geometry of the scanner."

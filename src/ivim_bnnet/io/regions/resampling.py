@@ -10,15 +10,17 @@ from ivim_bnnet.io.images.geometry import corners, turned
 _MOST_POINTS = 5  # along each axis of a voxel: its cover is then known to a tenth
 _BLOCK = 1 << 20
 
+Relabel = Callable[[np.ndarray], np.ndarray]
 
-def distinct_values(data: np.ndarray, most: int) -> np.ndarray:
-    """The values other than NaN, in rising order. The search ends once there are over `most`."""
+
+def distinct_values(data: np.ndarray, most: int, tidy: Relabel = np.asarray) -> np.ndarray:
+    """The values other than NaN, after `tidy`, in rising order. It stops at over `most`."""
     found = np.zeros(0, data.dtype)
-    flags = ["external_loop", "buffered"]
-    for block in np.nditer(data, flags, buffersize=_BLOCK):  # type: ignore[arg-type, call-overload]
+    for block in np.nditer(data, ("external_loop", "buffered"), buffersize=_BLOCK):
+        values = np.asarray(block)
         # Labels come in long runs, and only the start of each needs sorting.
-        starts = np.append(block[:1], block[1:][block[1:] != block[:-1]])
-        found = np.union1d(found, starts[~np.isnan(starts)])
+        starts = np.append(values[:1], values[1:][values[1:] != values[:-1]])
+        found = np.union1d(found, tidy(starts[~np.isnan(starts)]))
         if found.size > most:
             break
     return found
@@ -28,7 +30,7 @@ def resample(
     data: np.ndarray,
     mapping: np.ndarray,
     shape: tuple[int, ...],
-    to_labels: Callable[[np.ndarray], np.ndarray],
+    to_labels: Relabel,
 ) -> np.ndarray:
     """The label that covers most of each voxel of the scan. `mapping` leads from `data` to these.
 
@@ -38,9 +40,12 @@ def resample(
         return to_labels(same)
     from scipy.ndimage import affine_transform
 
+    # A drawing of one slice stands for the slice of the scan that it lies in, however thin it is.
+    thin = (np.array(data.shape) == 1) & (np.linalg.norm(mapping[:3, :3], axis=0) < 1)
+    mapping = mapping @ np.diag([*np.where(thin, 1 / abs(mapping[:3, :3]).max(axis=0), 1), 1])
     inverse = np.linalg.pinv(mapping)
     points = np.ceil(np.linalg.norm(inverse[:3, :3], axis=0) - 0.01).clip(1, _MOST_POINTS)
-    reach = apply_affine(mapping, corners(data.shape))
+    reach = apply_affine(mapping, _drawn_box(data))
     low = np.floor(reach.min(axis=0)).clip(0, shape).astype(int)
     high = (np.ceil(reach.max(axis=0)) + 1).clip(0, shape).astype(int)
     labels = np.zeros(shape, np.int64)
@@ -61,6 +66,13 @@ def resample(
         winners = _majority(sample(k, points), sample(k, np.ones(3))[..., 0])
         labels[low[0] : high[0], low[1] : high[1], k] = winners
     return labels
+
+
+def _drawn_box(data: np.ndarray) -> np.ndarray:
+    """The corners of the box that holds all that is not 0."""
+    used = [np.flatnonzero(data.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    start, end = np.array([(at[0], at[-1] + 1) if at.size else (0, 0) for at in used]).T
+    return corners(tuple(end - start)) + start
 
 
 def _majority(votes: np.ndarray, centre: np.ndarray) -> np.ndarray:

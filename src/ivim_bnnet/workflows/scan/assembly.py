@@ -104,12 +104,13 @@ def _named_bvals(pieces: list[Piece], given: np.ndarray | None) -> np.ndarray | 
     if len(pieces) < 2 or np.isnan(named).any():
         return None
     if given is None:
-        bare = all(piece.count == 1 and "bvals" not in piece.columns for piece in pieces)
-        return named if bare else None
+        if not any("bvals" in piece.columns for piece in pieces):
+            return named if all(piece.count == 1 for piece in pieces) else None
+        given = pieces[0].columns.get("bvals", named)  # it may be a list for the whole folder
     if np.array_equal(np.sort(given), np.sort(named)) and not np.array_equal(given, named):
         raise InputError(
             f"By their names the files are in the order b = {', '.join(f'{b:g}' for b in named)}, "
-            "as the shell sorts them, but --bval has another. Give both in the same order."
+            "but the list of b-values has another. Give both in the same order."
         )
     return None
 
@@ -121,7 +122,7 @@ def _level(
         return ["Their gain was given as the same."], []
     shells = acquisition.shells.member
     if kind == "file" and all(np.ptp(shells[piece_of == p]) == 0 for p in np.unique(piece_of)):
-        # No scanner's series lacks a second b-value, so these are what a converter made of one.
+        # Converters split a series this way, and all of one series has one gain.
         return ["Each holds one b-value, so they are taken as one series, with one gain."], []
     return level_gain(data, acquisition, piece_of, kind)
 
