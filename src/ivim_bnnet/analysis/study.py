@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -178,7 +178,9 @@ def repeatability_rows(all_series: Sequence[Series]) -> list[tuple[Series, Row]]
             row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
         limits = statistics.limits_of_agreement(np.array([x[1] - x[0] for x in subjects]))
         row |= dict(zip(("bias", "loa_low", "loa_high"), limits, strict=True))
-        rows.append((series, row | _remarks(series.values, repeated)))
+        rows.append(
+            (series, row | _remarks(series, {v.visit.scan for v in series.values}, repeated))
+        )
     return rows
 
 
@@ -212,7 +214,8 @@ def _compare(series: Series, contrast: Contrast, first: str, second: str, paired
     notes = [f"subjects without both, left out: {len(lone)}"] if lone else []
     notes += ["too few subjects for an interval"] if min(a.size, b.size) < 2 else []
     compared = (means[0] | means[1]).keys() - lone
-    return row | _remarks([*parts[0].values, *parts[1].values], compared, *notes)
+    scans = {value.visit.scan for part in parts for value in part.values}
+    return row | _remarks(series, scans, compared, *notes)
 
 
 def _heading(series: Series) -> Row:
@@ -225,10 +228,14 @@ def _heading(series: Series) -> Row:
     }
 
 
-def _remarks(values: Sequence[Value], subjects: Iterable[str], *others: str) -> Row:
-    counted = set(subjects)
-    left_out = sum(not value.counts for value in values)
-    noted = sum(v.counts and bool(v.note) and v.visit.subject in counted for v in values)
-    notes = [f"undetermined or unusable values, left out: {left_out}"] if left_out else []
-    notes += [f"values with a note in group.csv, included: {noted}"] if noted else []
+def _remarks(series: Series, scans: set[str], subjects: Iterable[str], *others: str) -> Row:
+    """What a reader must know of `scans`, of which only those of `subjects` could count."""
+    counted, found = set(subjects), Counter[str]()
+    for value, outlying in zip(series.values, series.outlying, strict=True):
+        if value.visit.scan in scans and not value.counts:
+            found["undetermined or unusable values, left out"] += 1
+        elif value.visit.scan in scans and value.visit.subject in counted:
+            found["outliers, included"] += int(outlying)
+            found["values with a note in group.csv, included"] += bool(value.note)
+    notes = [f"{what}: {count}" for what, count in found.items() if count]
     return {"level": LEVEL, "note": "; ".join([*others, *notes])}

@@ -1,6 +1,7 @@
 """A study's charts: every scan by subject, the groups of a contrast, and Bland-Altman plots."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ivim_bnnet.analysis.statistics import spread
 from ivim_bnnet.analysis.study import Contrast, Row, Series, Value
+from ivim_bnnet.formatting import number
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.report.charts import Chart, Mark, ticks_around
 from ivim_bnnet.report.quantities import Quantity, quantities
@@ -19,20 +21,27 @@ MAX_TIPS = 200  # beyond this only the odd values of a chart get one, which keep
 MAX_NOTES = 3
 
 
+class Indented(Chart):
+    """A chart with room for longer labels on its left."""
+
+    def x(self, values: ArrayLike) -> np.ndarray:
+        return np.interp(np.asarray(values), self.x_ticks[[0, -1]], (76, self.width - 16))
+
+
 @dataclass
-class Rows(Chart):
+class Rows(Indented):
     """A chart with a named row at each whole y from 0, counted from the top."""
 
-    labels: dict[int, str] = field(default_factory=dict)
+    labels: dict[int, list[str]] = field(default_factory=dict)  # in lines
 
     @classmethod
     def of(cls, names: Sequence[str], title: str, ticks: np.ndarray, pitch: int) -> "Rows":
         height = 50 + max(pitch * min(len(names), MAX_LABELS), 60)
-        labels = dict(list(enumerate(names))[:: math.ceil(len(names) / MAX_LABELS)])
+        wrapped = [
+            textwrap.wrap(n, 11, max_lines=3, placeholder="…") if pitch > 40 else [n] for n in names
+        ]
+        labels = dict(list(enumerate(wrapped))[:: math.ceil(len(names) / MAX_LABELS)])
         return cls(title, "", ticks, np.array([-0.5, len(names) - 0.5]), 300, height, labels=labels)
-
-    def x(self, values: ArrayLike) -> np.ndarray:
-        return np.interp(np.asarray(values), self.x_ticks[[0, -1]], (76, self.width - 16))
 
     def y(self, values: ArrayLike) -> np.ndarray:
         return np.interp(np.asarray(values), self.y_ticks, (10, self.height - 40))
@@ -72,11 +81,25 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def alike(values: Sequence[float], size: float) -> list[str]:
+    """With the same decimals, as in a paper's table: those that give `size` two digits."""
+    if not 1e-6 < size < 1e6:
+        return [number(value) for value in values]
+    decimals = max(1 - math.floor(math.log10(size)), 0)
+    return [f"{x:z.{decimals}f}".replace("-", "−") if math.isfinite(x) else "–" for x in values]
+
+
+def mean_and_sd(quantity: Quantity, mean: float, sd: float) -> str:
+    """Such as `1.09 ± 0.12`, or the mean alone for one subject."""
+    words = alike([mean * quantity.factor, sd * quantity.factor], sd * quantity.factor)
+    return " ± ".join(words) if math.isfinite(sd) else words[0]
+
+
 def _title(series: Series) -> str:
     return f"{shown(series).label} in {place(series)}"
 
 
-def _ticks(series: Series) -> np.ndarray:
+def _ticks(series: Series, also: Sequence[float] = ()) -> np.ndarray:
     """Around the ordinary values. What lies far from those must not flatten them."""
     values, low, high = series.numbers.T
     widths = np.nan_to_num(high - low)
@@ -86,7 +109,7 @@ def _ticks(series: Series) -> np.ndarray:
     reach = max(2 * (most - least), 2 * np.median(widths[core]), 0.1 * abs(most))
     near = np.concatenate([values, low[core], high[core]])
     near = near[(least - reach <= near) & (near <= most + reach)]
-    return ticks_around(near * shown(series).factor, most=4)
+    return ticks_around(np.r_[near, also] * shown(series).factor, most=4)
 
 
 def _describe(value: Value, quantity: Quantity) -> str:
@@ -127,7 +150,7 @@ def scans_figure(series: Series, links: Mapping[str, str]) -> Figure:
     caption += f"Bars: {' or '.join(levels)} intervals." if levels else "No intervals."
     means = np.array(list(series.means().values()))
     if means.size > 1:
-        caption += f" Mean ± SD: {quantity.show(means.mean())} ± {quantity.show(spread(means))}."
+        caption += f" Mean ± SD: {mean_and_sd(quantity, means.mean(), spread(means))}."
     odd_ones = [v for v, seen in zip(series.values, inside, strict=True) if v.note or not seen]
     notes = [_describe(value, quantity) for value in odd_ones[:MAX_NOTES]]
     if len(odd_ones) > MAX_NOTES:
@@ -138,8 +161,11 @@ def scans_figure(series: Series, links: Mapping[str, str]) -> Figure:
 def groups_figure(series: Series, contrast: Contrast) -> Figure:
     """Each subject's mean in its group. Lines join those of one subject."""
     quantity = shown(series)
-    chart = Rows.of(contrast.groups, quantity.heading, _ticks(series), 50)
     groups = [series.within(contrast, group).means() for group in contrast.groups]
+    centres = {row: float(np.mean([*means.values()])) for row, means in enumerate(groups) if means}
+    chart = Rows.of(contrast.groups, quantity.heading, _ticks(series, [*centres.values()]), 50)
+    for row, centre in centres.items():
+        chart.line("mean", [centre * quantity.factor] * 2, [row - 0.35, row + 0.35])
     subjects = list(dict.fromkeys(subject for means in groups for subject in means))
     # Steps of the golden ratio spread any number of subjects evenly across a row.
     offsets = {subject: 0.5 * ((0.5 + i * 0.618) % 1 - 0.5) for i, subject in enumerate(subjects)}
@@ -149,14 +175,11 @@ def groups_figure(series: Series, contrast: Contrast) -> Figure:
             x, y = np.array(path).T
             chart.line("pair", x * quantity.factor, y + offset)
     for row, (group, means) in enumerate(zip(contrast.groups, groups, strict=True)):
-        if means:
-            mean = np.mean(list(means.values())) * quantity.factor
-            chart.line("mean", [mean] * 2, [row - 0.35, row + 0.35])
         for subject, mean in means.items():
             tip = f"{subject}, {group}: {quantity.show(mean)}" * (len(subjects) <= MAX_TIPS)
             chart.value("point", mean * quantity.factor, row + offsets[subject], tip)
-    sizes = ", ".join(f"{g}: {len(m)}" for g, m in zip(contrast.groups, groups, strict=True))
-    return Figure(_title(series), f"Subjects in {sizes}. Upright lines: their means.", chart)
+    sizes = ", ".join(f"{len(m)} in {g}" for g, m in zip(contrast.groups, groups, strict=True))
+    return Figure(_title(series), f"Subjects: {sizes}. Upright lines: their means.", chart)
 
 
 def agreement_figure(series: Series, row: Row) -> Figure:
@@ -166,7 +189,7 @@ def agreement_figure(series: Series, row: Row) -> Figure:
     x, y = (first + second) / 2 * quantity.factor, (second - first) * quantity.factor
     lines = [row[key] * quantity.factor for key in ("bias", "loa_low", "loa_high")]
     ticks = ticks_around(x, most=4), ticks_around(y, lines, [0])
-    chart = Chart(f"mean {quantity.heading}", "second − first", *ticks)
+    chart = Indented(f"mean {quantity.heading}", "second − first", *ticks)
     for style, level in zip(("mean", "limit", "limit"), lines, strict=True):
         chart.line(style, chart.x_ticks[[0, -1]], [level] * 2)
     if len(x) > MAX_TIPS:
@@ -178,4 +201,4 @@ def agreement_figure(series: Series, row: Row) -> Figure:
     if len(x) > 1:
         low, high = quantity.show(row["loa_low"]), quantity.show(row["loa_high"])
         caption += f"; {row['level']:.0%} limits of agreement {low} to {high}"
-    return Figure(_title(series), caption + ".", chart)
+    return Figure(_title(series), caption + ".", chart, [row["note"]] if row["note"] else [])

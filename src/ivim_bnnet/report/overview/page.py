@@ -10,7 +10,6 @@ import numpy as np
 
 from ivim_bnnet.analysis.statistics import FEWEST_SCANS, LEVEL
 from ivim_bnnet.analysis.study import Contrast, Row, Series
-from ivim_bnnet.formatting import number
 from ivim_bnnet.report.overview import charts
 from ivim_bnnet.report.overview.charts import Figure, count, place, shown
 from ivim_bnnet.report.rendering import render
@@ -74,6 +73,7 @@ def write_overview(
                 "series": each,
                 "value": shown(each).show_interval(*value.numbers),
                 "note": value.note,
+                "level": value.level,
                 "median": shown(each).show(float(np.median(each.numbers[each.counted, 0]))),
             }
             for each, value in outliers[:MAX_LISTED]
@@ -94,6 +94,7 @@ def write_overview(
         place=place,
         shown=shown,
         interval=_interval,
+        mean_and_sd=charts.mean_and_sd,
     )
 
 
@@ -107,7 +108,8 @@ def entry_name(scan: str, model: str) -> str:
     return f"{scan} ({model})"
 
 
-def _interval(row: Row, keys: str, factor: float, digits: int) -> tuple[str, str]:
+def _interval(row: Row, keys: str, factor: float) -> tuple[str, str]:
     """The cells that `keys` name, as a value and the words for its interval."""
-    value, low, high = (number(row[key] * factor, digits) for key in keys.split())
+    numbers = [row[key] * factor for key in keys.split()]
+    value, low, high = charts.alike(numbers, (numbers[2] - numbers[1]) / 2)
     return value, "" if low == "–" else f"{low} to {high}"
