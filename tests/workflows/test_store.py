@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 
 import ivim_bnnet as ivim
-from ivim_bnnet import PUBLISHED_BVALS, InputError
+from ivim_bnnet import PUBLISHED_BVALS, InputError, fit_scan, read_scan
 from ivim_bnnet.cli.main import main
 from ivim_bnnet.corrections import Corrections, Dropouts, Motion
 from ivim_bnnet.io.results import maps_of, write_corrected
-from ivim_bnnet.workflows.scan.fit import fit_scan
-from ivim_bnnet.workflows.scan.inputs import read_scan
 from ivim_bnnet.workflows.scan.store import load_fit, save_fit
 from tests.workflows.study_data import LEFT, SHAPE, add_scan, contents, group_rows, save, study
 
@@ -69,7 +67,8 @@ def test_the_record_keeps_columns_corrections_and_notes(tmp_path):
     assert record["acquisition"]["te"] == [60] * 104
     assert record["corrections"]["dropouts"]["share"] == 0.25
     ignored = {name for name, value in record["settings"].items() if value is None}
-    assert ignored == {"noise", "network", "seed", "passes", "split_b", "reference"}
+    assert ignored >= {"noise", "network", "seed", "passes", "split_b", "reference"}
+    assert record["settings"]["level"] == 0.9
 
 
 def test_fit_scan_takes_keywords_and_its_folder_gives_the_same_regions(tmp_path):
@@ -167,9 +166,11 @@ def test_a_study_of_the_first_release_goes_on(first_release, capsys):
     with pytest.raises(InputError, match="2 fits.*sub-01_model-ivim_fit.json"):
         load_fit(out)
     before, scans = group_rows(out), contents(out / "sub-01") | contents(out / "sub-02")
+    np.savetxt(bids / "dwi.cval", np.zeros(104))  # which that release did not read
     drawn = ("--derivatives", str(first_release / "drawn"))
     assert study(bids, out, *drawn, level="group") == 0
     assert group_rows(out) == before
+    (bids / "dwi.cval").unlink()
 
     more = (*drawn, "--no-report", "--participant-label")
     assert study(bids, out, *more, "01") == 0

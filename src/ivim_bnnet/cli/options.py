@@ -7,12 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ivim_bnnet.errors import InputError
-from ivim_bnnet.io.priors import read_prior
 from ivim_bnnet.methods.registry import METHODS
 from ivim_bnnet.methods.settings import NOISES, Settings
 from ivim_bnnet.physics.models import MODELS
-from ivim_bnnet.physics.priors import NAMED, PriorLike
+from ivim_bnnet.physics.priors import NAMED
 from ivim_bnnet.physics.protocol import MAX_VOLUMES
 from ivim_bnnet.workflows.scan.options import ScanOptions
 
@@ -22,15 +20,9 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _prior(given: str) -> PriorLike:
-    if given in NAMED:
-        return given
-    try:
-        return read_prior(given)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(
-            f"{error} A prior is broad, paper or a TOML file."
-        ) from None
+def _prior(given: str) -> str | Path:
+    """`main` reads a file once the model is known."""
+    return given if given in NAMED else Path(given)
 
 
 def _volumes(given: str) -> list[int]:
@@ -58,7 +50,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "level": {"type": float, "metavar": "P", "help": "the probability between low and high"},
     "network": {
         "metavar": "FILE",
-        "help": "a saved network (default: train one for the protocol on first use, and cache it)",
+        "help": "a saved network (default: the one shipped for bnnet, or one trained and cached)",
     },
     "seed": {"type": int, "metavar": "N", "help": "the same seed gives the same result"},
     "passes": {"type": int, "metavar": "N", "help": "passes through the network for each voxel"},

@@ -45,8 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where to find masks (*_mask) and regions (*_dseg, *_label-NAME_mask)",
     )
-    parser.add_argument("--mask-desc", metavar="DESC", help="use only masks with this desc-")
-    parser.add_argument("--rois-desc", metavar="DESC", help="use only regions with this desc-")
+    parser.add_argument(
+        "--mask-desc", metavar="DESC", help="use only masks with this desc-, seg- or res-"
+    )
+    parser.add_argument(
+        "--rois-desc", metavar="DESC", help="use only regions with this desc-, seg- or res-"
+    )
     parser.add_argument(
         "--contrast",
         metavar="COLUMN",

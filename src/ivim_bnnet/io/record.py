@@ -99,8 +99,7 @@ def make_record(fit: Fit, summary: dict[str, Any], title: str, regions: bool = F
         versions={**packages, "python": platform.python_version()},
         settings={
             **describe_settings(fit.settings, regions),
-            "checks": False,
-            "exclude_volumes": [],
+            **dict.fromkeys(("checks", "exclude_volumes")),  # options of the command
             "mask": bool((fit.status & int(Status.OUTSIDE_MASK)).any()),
         },
         equation=fit.model.formula,

@@ -4,7 +4,6 @@ import csv
 import math
 import zipfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.io.images.directions import to_fsl
 from ivim_bnnet.io.nifti import read_image, write_image
 from ivim_bnnet.io.record import Record
 from ivim_bnnet.io.tables.spreadsheet import write_table
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit, Maps
-from ivim_bnnet.runtime import cores
+from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Grid, Scan
 
 RECORD, TABLE, ARRAYS = "fit.json", "parameters.csv", "maps.npz"
@@ -53,8 +53,7 @@ def write_maps(
     if grid is not None:
         maps = maps_of(fit)
         paths = [folder / rename(f"{name}.nii.gz") for name in maps]
-        with ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(write_image, paths, maps.values(), repeat(grid)))
+        on_all_cores(write_image, paths, maps.values(), repeat(grid))
     elif names is not None or (fit.status.ndim <= 1 and 0 < fit.status.size <= MAX_UNNAMED_ROWS):
         write_table(folder / rename(TABLE), _rows(fit, names or range(fit.status.size)))
     else:
@@ -86,10 +85,15 @@ def write_corrected(folder: Path, scan: Scan, rename: Rename = str) -> None:
     data = scan.data
     if scan.weights is not None:
         data = np.where(scan.weights > 0, data, np.float32("nan"))
-    write_image(folder / rename(f"{CORRECTED}.nii.gz"), data, scan.grid or Grid())
-    for suffix, values in (("bval", scan.acquisition.bvals), ("cval", scan.acquisition.cvals)):
-        if values is not None:
-            np.savetxt(folder / rename(f"{CORRECTED}.{suffix}"), values[None], fmt="%.10g")
+    grid = scan.grid or Grid()
+    write_image(folder / rename(f"{CORRECTED}.nii.gz"), data, grid)
+    for name, values in scan.acquisition.columns.items():
+        if name == "bvecs":
+            values = np.round(to_fsl(values, grid.affine), 8).T + 0.0
+        elif name != "bvals" and not np.ptp(values):
+            continue
+        suffix = {"bvals": "bval", "bvecs": "bvec", "cvals": "cval"}.get(name, name)
+        np.savetxt(folder / rename(f"{CORRECTED}.{suffix}"), np.atleast_2d(values), fmt="%.10g")
 
 
 def read_maps(folder: Path, record: Record, rename: Rename = str) -> Stored:
@@ -120,8 +124,7 @@ def read_maps(folder: Path, record: Record, rename: Rename = str) -> Stored:
 
 
 def _read_images(folder: Path, wanted: list[str], rename: Rename) -> Stored:
-    with ThreadPoolExecutor(cores()) as pool:
-        images = list(pool.map(read_image, (folder / rename(f"{n}.nii.gz") for n in wanted)))
+    images = on_all_cores(read_image, [folder / rename(f"{name}.nii.gz") for name in wanted])
     maps = {name: image.data for name, image in zip(wanted, images, strict=True)}
     return Stored(maps, Grid(images[0].affine, images[0].header))
 

@@ -20,7 +20,8 @@ PROGRAM = "ivim-bnnet"
 DESCRIPTION = "dataset_description.json"
 _NOT_BIDS = (
     *("group.*", "repeatability.csv", "contrasts.csv"),
-    *("*_fit.json", "*_regions.csv", "*_report.html", "*_error.json", "*_dwi.cval"),
+    *("*_fit.json", "*_regions.csv", "*_report.html", "*_error.json"),
+    *("*_dwi.cval", "*_dwi.te", "*_dwi.averages"),
 )
 
 _KINDS = {

@@ -59,8 +59,6 @@ def fit_scan(
     `rois`, `roi_names`, `title`, `report`, `checks` and `save_corrected`. They override `options`.
     """
     options, reading = options.changed(keywords)
-    if isinstance(reading.get("rois"), str | os.PathLike):
-        reading["rois"] = [reading["rois"]]
     out = Path(out)
     paths = [Path(dwi)] if isinstance(dwi, str | os.PathLike) else list(map(Path, dwi))
     check_output(out, RECORD, overwrite=overwrite)
@@ -114,9 +112,9 @@ def analyse(
             estimator = make_estimator(scan.acquisition, options.settings)
     except InputError:
         if options.checks:  # rounding, or b-values in the .bvec, may be why there are too few
-            _check(inputs, None, refuse=True)
+            _check(inputs, options, None)
         raise
-    notes += _warn(_check(inputs, estimator.used, refuse=options.checks))
+    notes += _warn(_check(inputs, options, estimator.used))
     fit = estimator.fit(scan, inputs.mask)
     notes += [*fit.warnings, *_warn(_unfitted(fit, inputs))]
     regions = None if inputs.regions is None else region_table(fit, inputs.regions)
@@ -124,10 +122,11 @@ def analyse(
     return Result(inputs, options, fit, regions, summarise(fit, notes), tuple(dict.fromkeys(notes)))
 
 
-def _check(inputs: Inputs, used: np.ndarray | None, *, refuse: bool) -> list[str]:
-    findings = check_scan(inputs.scan, used=used, mask=inputs.mask)
+def _check(inputs: Inputs, options: ScanOptions, used: np.ndarray | None) -> list[str]:
+    robust = bool(options.settings.resolved(inputs.scan.grid is not None).robust)
+    findings = check_scan(inputs.scan, used=used, mask=inputs.mask, robust=robust)
     for finding in findings:
-        if finding.clear and refuse:
+        if finding.clear and options.checks:
             raise InputError(
                 f"{inputs.source}: {finding.message} --no-checks fits the scan as it is."
             )
@@ -179,6 +178,7 @@ def write_results(
                 names=scan.names,
                 summary=result.summary,
                 volumes=scan.volumes,
+                excluded=options.exclude_volumes,
                 overview=overview,
             )
         for job in jobs:

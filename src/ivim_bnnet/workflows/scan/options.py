@@ -8,6 +8,7 @@ from typing import Any
 from ivim_bnnet.io.priors import read_prior
 from ivim_bnnet.io.text import decode
 from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import NAMED
 
 
@@ -34,7 +35,8 @@ class ScanOptions:
         others = dict(keywords)
         settings = {name: others.pop(name) for name in vars(self.settings) if name in others}
         own = {name: others.pop(name) for name in vars(self) if name in others}
+        model = settings.get("model", self.settings.model)
         if isinstance(prior := settings.get("prior"), str | os.PathLike) and prior not in NAMED:
-            settings["prior"] = read_prior(os.fspath(prior))
+            settings["prior"] = read_prior(os.fspath(prior), get_model(model).name)
         chosen = replace(self, **own)
         return replace(chosen, settings=replace(chosen.settings, **settings)), others

@@ -21,6 +21,7 @@ from ivim_bnnet.workflows.study.job import ERROR, PAGE, describe_inputs, finishe
 
 TABLE, GROUP_RECORD = "group.csv", "group.json"
 WHOLE_SCAN = "all voxels"
+_DRAWN = ("mask", "dseg", "names", "region")  # the roles of files in --derivatives
 _PER_SCAN = ("checks", "exclude_volumes", "reference")  # choices that may rightly differ
 
 Finished = tuple[Record, StudyEntry]
@@ -29,6 +30,7 @@ Finished = tuple[Record, StudyEntry]
 @dataclass
 class _Collected:
     rows: list[Row] = field(default_factory=list)
+    visits: dict[str, Visit] = field(default_factory=dict)  # of the finished scans
     entries: list[Entry] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
@@ -44,13 +46,11 @@ def summarise_study(
 ) -> tuple[int, list[str]]:
     """Write the group's files from the finished scans. Returns their count, and the warnings."""
     check_dataset(out, [layout.root, *layout.derivatives])
-    scans = layout.scans(labels)
-    found = _collect(scans, out, bool(layout.derivatives))
+    found = _collect(layout, labels, out)
     if not found.rows:
         problem = f"{out}: No scan has finished results. Run `participant` first."
         raise InputError("\n".join([problem, *found.left_out]))
-    present = {row["scan"] for row in found.rows}
-    visits = [Visit(s.dwi.stem, s.dwi.entities) for s in scans if s.dwi.stem in present]
+    visits = list(found.visits.values())
     groups, unlabelled = (
         (None, []) if contrast is None else find_contrast(layout.root, contrast, visits)
     )
@@ -75,11 +75,19 @@ def summarise_study(
     return sum(not entry.error for entry in found.entries), notes
 
 
-def _collect(scans: list[Sources], out: Path, with_derivatives: bool) -> _Collected:
-    entities = list(dict.fromkeys(k for s in scans for k, value in s.dwi.entities.items() if value))
-    models = [m for m in MODELS if any(Outputs(out, s.dwi, m).path(RECORD).exists() for s in scans)]
-    found = _Collected()
-    for model in models:
+def _collect(layout: Layout, labels: Sequence[str], out: Path) -> _Collected:
+    # What makes a scan depends on the model only through its columns: echoes may be joined.
+    by_columns = {model.columns: name for name, model in MODELS.items()}
+    listings = {columns: layout.scans(labels, name) for columns, name in by_columns.items()}
+    models = {
+        name: listings[model.columns]
+        for name, model in MODELS.items()
+        if any(Outputs(out, s.dwi, name).path(RECORD).exists() for s in listings[model.columns])
+    }
+    named = (sources.dwi.entities for scans in models.values() for sources in scans)
+    entities = list(dict.fromkeys(key for pairs in named for key, value in pairs.items() if value))
+    found, with_derivatives = _Collected(), bool(layout.derivatives)
+    for model, scans in models.items():
         records: dict[str, Finished] = {}
         doubts: dict[str, list[str]] = defaultdict(list)
         for sources in scans:
@@ -94,6 +102,7 @@ def _collect(scans: list[Sources], out: Path, with_derivatives: bool) -> _Collec
             page = outputs.path("report.html")
             link = page.relative_to(out).as_posix() if page.name in record.files else ""
             found.entries.append(Entry(name, link, record.summary, doubts[name]))
+            found.visits[sources.dwi.stem] = Visit(sources.dwi.stem, sources.dwi.entities)
             scan = _scan_columns(sources, record, entities)
             found.rows += [scan | row for row in study.regions or _whole_scan(record)]
         for trait, odd in _differences(records).items():
@@ -112,7 +121,9 @@ def _current(sources: Sources, outputs: Outputs, with_derivatives: bool) -> Fini
     if not (done := finished(outputs)):
         raise InputError("It has not been fitted, or its results are incomplete.")
     now, then = describe_inputs(sources), done[1].inputs
-    roles = now.keys() | then.keys() if with_derivatives else ("dwi", "bval", "bvec")
+    roles = {role for role in now | then if with_derivatives or role.split()[0] not in _DRAWN}
+    if done[0].acquisition is None:  # the first release read no flow weightings
+        roles.discard("cval")
     if changed := sorted(role for role in roles if now.get(role) != then.get(role)):
         raise InputError(
             f"Its {', '.join(changed)} changed after the fit. Run `participant` again."

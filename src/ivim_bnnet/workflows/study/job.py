@@ -1,5 +1,6 @@
 """One scan of a study: skip it if its results are up to date, or fit it and put them in place."""
 
+import errno
 import functools
 import hashlib
 import os
@@ -78,6 +79,8 @@ def digest(path: str | os.PathLike[str]) -> str:
             with Path(path).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP):
+                raise
             raise InputError(f"{error.strerror}.") from error
 
 

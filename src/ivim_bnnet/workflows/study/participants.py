@@ -24,7 +24,7 @@ def fit_study(
 ) -> list[Outcome]:
     """The participant level. A scan that fails has that as its outcome, and stops no other."""
     check_dataset(out, [layout.root, *layout.derivatives])
-    scans = layout.scans(labels)
+    scans = layout.scans(labels, options.settings.model)
     choices = describe_choices(options)
     if options.settings.network is not None:  # workers have other working folders
         network = Path(options.settings.network).absolute()
