@@ -59,6 +59,11 @@ def test_the_bound_is_the_scatter_of_scipys_fits_at_snr_100(model):
     assert {name: fits[name].std() for name in bound} == pytest.approx(bound, rel=0.1)
 
 
+def test_a_protocol_that_the_model_does_not_describe_is_refused():
+    with pytest.raises(ivim.InputError, match="--model t2"):
+        protocol_precision(PROTOCOLS["t2"], 30)
+
+
 def test_averages_count_as_repeats():
     averaged = ivim.Acquisition(np.unique(B), averages=np.unique(B, return_counts=True)[1])
     assert protocol_precision(averaged, 10) == pytest.approx(protocol_precision(B, 10))

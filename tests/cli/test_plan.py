@@ -1,7 +1,9 @@
 import math
 
+import numpy as np
 import pytest
 
+from ivim_bnnet import Acquisition
 from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.cli.main import main
 
@@ -44,3 +46,23 @@ def test_tissue_can_be_typed_in_several_ways(capsys, typed):
 def test_a_mistyped_tissue_exits_with_its_cause(capsys, typed, cause):
     assert main(["plan", "--snr", "30", "--tissue", typed]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_proposal_names_the_echo_time_of_each_volume(capsys):
+    bvals, te = [0, 20, 60, 200, 700] * 2, [50] * 5 + [90] * 5
+    words = ["plan", "--model", "t2", "--bval", str(bvals), "--snr", "50", "--optimise", "20"]
+    assert main(words) == 2 and "--te" in capsys.readouterr().err
+    assert main([*words, "--te", *map(str, te), "--tissue", "t2=35"]) == 0
+    out = capsys.readouterr().out
+    proposed = Acquisition(line(out, "For a").split()[4:], te=line(out, "With --te").split()[2:])
+    bound = protocol_precision(proposed, 50, model="t2", tissue={"T2": 35})["T2"]
+    assert line(out, "T2 ").split()[5] == f"{bound:.3g}"
+
+
+def test_a_tensor_is_planned_in_the_fields_own_terms(tmp_path, capsys):
+    np.savetxt(tmp_path / "b.bvec", np.random.default_rng(0).uniform(-1, 1, (3, 104)))
+    words = ["plan", "--model", "tensor", "--bvec", str(tmp_path / "b.bvec"), "--snr", "30"]
+    assert main([*words, "--tissue", "FA=0.4"]) == 0
+    out = capsys.readouterr().out
+    assert line(out, "FA").split()[1] == "0.4" and "A1" not in out
+    assert main([*words, "--tissue", "FA=40"]) == 2

@@ -4,21 +4,22 @@ import argparse
 import math
 import re
 
-import numpy as np
-
-from ivim_bnnet.analysis.planning.precision import complete_tissue, protocol_precision
+from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.analysis.planning.search import optimise_protocol
-from ivim_bnnet.cli.options import add_bval, add_setting, say
+from ivim_bnnet.analysis.planning.tissue import complete_tissue
+from ivim_bnnet.cli.options import add_setting, say
+from ivim_bnnet.cli.protocol import add_protocol, read_protocol
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.models import MODELS
-from ivim_bnnet.physics.protocol import PUBLISHED_BVALS, describe, within_jitter
+from ivim_bnnet.physics.protocol import describe, within_jitter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_bval(parser, otherwise="the published protocol")
+    add_protocol(parser)
     parser.add_argument(
-        "--snr", metavar="S", type=float, required=True, help="S0/σ of one voxel in one volume"
+        "--snr", metavar="S", type=float, required=True, help="of one voxel in one image at b = 0"
     )
     parser.add_argument(
         "--tissue",
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="such as D=0.001 f=0.2 Dstar=0.05, the defaults; repeat the option for more tissues",
     )
-    add_setting(parser, "model", "max_b")
+    add_setting(parser, "max_b")
     parser.add_argument(
         "--noise", choices=("rician", "gaussian"), default="rician", help="default: %(default)s"
     )
@@ -37,23 +38,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.io.bvals import read_bvals
-
     model = MODELS[args.model]
     tissues = [complete_tissue(model, _parse(model, words)) for words in args.tissue or [[]]]
-    bvals = PUBLISHED_BVALS if args.bval is None else read_bvals(args.bval)
+    whole = read_protocol(args)
     limit = model.max_b if args.max_b is None else args.max_b
-    used = (bvals <= limit) | within_jitter(bvals, limit)
-    if not bvals[used].any():
+    used = (whole.bvals <= limit) | within_jitter(whole.bvals, limit)
+    if not whole.bvals[used].any():
         raise InputError(f"No b-value lies above 0 and up to {limit:g}. Raise --max-b.")
     if not used.all():
-        say(f"Left out, as fit would: b = {describe(bvals[~used])}. --max-b sets the limit.")
+        say(f"Left out, as fit would: b = {describe(whole.bvals[~used])}. --max-b sets the limit.")
 
     shared = {"model": args.model, "noise": args.noise}
-    protocols = {"Protocol": bvals[used]}
+    protocols = {"Protocol": whole[used]}
     if args.optimise is not None:
-        protocols["Proposed"] = optimise_protocol(
-            args.optimise, args.snr, tissue=tissues, max_b=limit, **shared
+        among = whole[used] if model.columns else None
+        protocols["Proposed"] = Acquisition.of(
+            optimise_protocol(
+                args.optimise, args.snr, tissue=tissues, max_b=limit, among=among, **shared
+            )
         )
     bounds = [
         [protocol_precision(each, args.snr, tissue=tissue, **shared) for each in protocols.values()]
@@ -61,21 +63,22 @@ def run(args: argparse.Namespace) -> int:
     ]
 
     for title, each in protocols.items():
-        print(f"{title}: {each.size} volumes, b = {describe(each)}")
+        print(f"{title}: {len(each)} volumes, b = {describe(each.bvals)}")
     print(
         f"\nSmallest standard deviation in one voxel at SNR {args.snr:g} "
         f"(Cramér-Rao bound; {args.model}, {args.noise} noise)"
     )
-    time = None if args.optimise is None else args.optimise / bvals.size
+    images = len(whole) if whole.averages is None else whole.averages.sum()
+    time = None if args.optimise is None else args.optimise / images
     for tissue, stds in zip(tissues, bounds, strict=True):
         print(f"\n{_table(model, tissue, stds, time)}")
     if args.optimise is not None:
-        _print_advice(model, bvals[used], protocols["Proposed"])
+        _print_advice(model, *protocols.values())
     return 0
 
 
 def _parse(model: Model, words: list[str]) -> dict[str, float]:
-    names = {text.lower(): p.name for p in model.parameters for text in (p.name, p.label)}
+    names = {text.lower(): p.name for p in model.quantities for text in (p.name, p.label)}
     tissue = {}
     for word in re.split(r"[\s,;]+(?=[A-Za-z])", " ".join(words).strip()) if words else ():
         name, _, value = (part.strip() for part in word.partition("="))
@@ -98,9 +101,10 @@ def _table(
     lines = [["", "value", "unit", "protocol"]]
     if time is not None:
         lines[0] += ["proposed", "gain", *(["gain at equal time"] if time != 1 else [])]
-    units = [p.unit for p in model.parameters] + [""]
-    for (name, value), unit in zip({**tissue, "S0": 1.0}.items(), units, strict=True):
-        cells = [name, f"{value:g}", unit, *(_spread(std[name], value) for std in stds)]
+    values = model.complete(tissue)
+    for name, _, unit, _ in model.shown:
+        value, unit = (values[name], unit) if name in values else (1.0, "")
+        cells = [name, f"{value:.4g}", unit, *(_spread(std[name], value) for std in stds)]
         if time is not None:
             gain = stds[0][name] / stds[1][name]
             for each in (gain, gain / math.sqrt(time)):
@@ -116,12 +120,14 @@ def _spread(std: float, value: float) -> str:
     return f"{std:.3g}" + (f" ({std / value:.1%})" if value else "")
 
 
-def _print_advice(model: Model, given: np.ndarray, proposed: np.ndarray) -> None:
-    print(f"\nFor a .bval file: {' '.join(f'{b:g}' for b in proposed)}")
-    if proposed.max() > given.max():
+def _print_advice(model: Model, given: Acquisition, proposed: Acquisition) -> None:
+    print(f"\nFor a .bval file: {' '.join(f'{b:g}' for b in proposed.bvals)}")
+    for name in model.columns:
+        print(f"With {COLUMNS[name].option} {' '.join(f'{x:g}' for x in proposed.columns[name])}")
+    if proposed.bvals.max() > given.bvals.max():
         print(
             "A higher b-value can lengthen the echo time and so lower the SNR, which the gain "
-            f"ignores. To avoid that, add --max-b {given.max():g}."
+            f"ignores. To avoid that, add --max-b {given.bvals.max():g}."
         )
-    if proposed.size == len(model.names):
+    if len(proposed) == len(model.parameters) + 1:
         print("With no volume to spare, a fit cannot measure the noise. Plan a few more.")

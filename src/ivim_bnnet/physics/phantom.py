@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +15,13 @@ from ivim_bnnet.physics.faults import Faults, Slab, dropout_loss, noise_profile,
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.physics.simulation import add_noise, unweighted
-from ivim_bnnet.runtime import cores
+from ivim_bnnet.runtime import on_all_cores
 
-__all__ = ["FSL_AXES", "REGIONS", "SHAPE", "SNR", "Phantom", "make_phantom"]
+__all__ = ["REGIONS", "SHAPE", "SNR", "Phantom", "make_phantom"]
 
 SHAPE = (144, 144, 21)
 SNR = 30.0
 MAX_SAMPLES = 1_000_000_000
-FSL_AXES = (-1, 1, 1)  # the phantom lies along RAS, and FSL counts x from the other side
 
 
 class Phantom(NamedTuple):
@@ -114,8 +112,7 @@ def make_phantom(
                 correlation=faults.correlation,
             ).T
 
-    with ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(scan, range(settings.shape[1])))
+    on_all_cores(scan, range(settings.shape[1]))
     affine = np.diag([*slab.spacing, 1.0])
     affine[:3, 3] = (slab.spacing - FIELD_OF_VIEW) / 2
     return Phantom(data, affine, labels, truth, acquisition, sigma, lost)

@@ -10,6 +10,7 @@ import numpy as np
 from ivim_bnnet.analysis.planning.tissue import Tissue, complete_tissue
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.methods.registry import METHODS
+from ivim_bnnet.methods.requirements import check_columns
 from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model, Role
@@ -36,6 +37,7 @@ def protocol_precision(
     that the protocol cannot measure the quantity in this tissue.
     """
     definition, acquisition = get_model(model), Acquisition.of(bvals)
+    check_columns(acquisition, definition)
     values = np.array([list(complete_tissue(definition, tissue).values())])
     total = information(definition, acquisition, values, snr, noise).sum(axis=0)[0]
     shells = acquisition.shells.values
