@@ -8,7 +8,6 @@ reuse. The tables are printed as Markdown, and all numbers go to WORK_DIR/peers.
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -22,42 +21,26 @@ import numpy as np
 
 import ivim_bnnet as ivim
 from benchmarks.peers.adapters import NAMES, measure
+from benchmarks.peers.environments import PEERS, run_script
 from ivim_bnnet.analysis.accuracy import score
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
 from ivim_bnnet.io.tables.spreadsheet import write_table
 
 SNRS = (5, 20, 50)
-PEERS = {
-    "dipy": ["dipy"],
-    "ivimnet": ["ivimnet", "torch==2.13.0"],
-    "ivim-mri": ["ivim-mri", "numpy<2"],
-    "osipy": ["osipy"],
-}
 OURS = [
     *((method, prior) for prior in ("broad", "paper") for method in ("bnnet", "bayes", "lsq")),
     ("segmented", "broad"),
     ("bnnet-paper", "paper"),
     ("ivim-net", "paper"),
 ]
-TRAINED = ("bnnet", "ivim-net", "ivimnet")
+TRAINED = ("bnnet-paper", "ivim-net", "ivimnet")
 REACH = NormalDist().inv_cdf(0.95)
 
 
 def run_peer(peer, python, work):
-    """The peer's results by method. A failure raises, and its output is in WORK_DIR/PEER.log."""
-    own = work / peer / ("Scripts" if os.name == "nt" else "bin") / "python"
+    """The peer's results by method."""
     target = work / f"{peer}.npz"
-    with (work / f"{peer}.log").open("w") as log:
-        call = partial(subprocess.run, check=True, stdout=log, stderr=log, cwd=work)
-        try:
-            if not own.exists():
-                call([python, "-m", "venv", work / peer])
-            call([own, "-m", "pip", "install", *PEERS[peer]])
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise RuntimeError("could not be installed") from error
-        script = Path(__file__).resolve().with_name("adapters.py")
-        if call([own, script, peer, work / "voxels.npz", target], check=False).returncode:
-            raise RuntimeError("stopped with an error")
+    run_script(peer, work, "adapters.py", peer, work / "voxels.npz", target, python=python)
     results = defaultdict(dict)
     for key, values in np.load(target).items():
         method, name = key.split("|")
@@ -75,7 +58,7 @@ def scipy(bvals, _):
 
 def ours(method, prior, bvals, training):
     estimator = ivim.Estimator(bvals, method=method, prior=prior, noise="gaussian", progress=False)
-    estimator.fit(training[:5000])  # trains and compiles: the cache is empty
+    estimator.fit(training[:5000])  # compiles, and trains a published network: the cache is empty
 
     def fit(signals):
         result = estimator.fit(signals)
@@ -165,7 +148,7 @@ def main():
         try:
             results |= run_peer(peer, python, work)
         except RuntimeError as error:
-            missing.append(f"{peer} {error}; see {peer}.log.")
+            missing.append(str(error))
     with tempfile.TemporaryDirectory() as os.environ["IVIM_BNNET_CACHE"]:
         for method, prior in OURS:
             results |= measure(partial(ours, method, prior), voxels)
