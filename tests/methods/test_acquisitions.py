@@ -119,7 +119,7 @@ def test_a_real_liver_with_flow_compensation_agrees_with_scipy_on_its_mean_curve
     signals, c = scan.data[labels.get_fdata() == 2], np.loadtxt(folder / "dwi.cval")
     mean = signals.mean(axis=0) / signals.mean()
     start = [*BRAIN.values(), 1]
-    d, f, vd, _ = curve_fit(flowing, (scan.acquisition.bvals, c), mean, start)[0]
+    d, f, vd, _ = curve_fit(flowing, (scan.acquisition.bvals, c), mean, start, bounds=(0, 9))[0]
     fit = ivim.Estimator(scan.acquisition, model="ballistic").fit(signals)
     assert np.median(fit.estimate["D"]) == pytest.approx(d, rel=0.05)
     assert np.median(fit.estimate["f"]) == pytest.approx(f, abs=0.04)
