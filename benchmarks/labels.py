@@ -12,7 +12,7 @@ from nibabel.affines import from_matvec
 
 SHAPE = (512, 512, 300)
 AFFINE = from_matvec(np.diag([0.8, 0.8, 1.0]), [-205, -205, -150])
-CASES = (("nii.gz", "uint8"), ("nii.gz", "float32"), ("nii.gz", "float64"), ("nrrd", "int32"))
+CASES = (("nii.gz", "uint8"), ("nii.gz", "float32"), ("nii.gz", "float64"), ("nrrd", "float64"))
 # In a process of its own, whose high-water mark starts afresh (Linux).
 READ = """
 import re, sys, pathlib

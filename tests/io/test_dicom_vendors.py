@@ -1,5 +1,7 @@
 """Each maker's habits, against the truth and against dcm2niix on the whole series."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,25 @@ def test_b_values_and_directions_agree_with_dcm2niix(tmp_path, maker, phase, ang
     assert ours.acquisition.bvals.tolist() == other.acquisition.bvals.tolist() == list(FEW)
     assert_parallel(ours.acquisition.bvecs, other.acquisition.bvecs)
     assert ours.acquisition.te.tolist() == other.acquisition.te.tolist() == [60] * 3
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ge-classic", "philips-classic", "philips-enhanced", "siemens-classic", "uih-grid"],
+)
+def test_real_series_agree_with_dcm2niix(public_data, tmp_path, name):
+    folders = (public_data / "dicom" / name / "series", public_data.parent / "inputs" / name)
+    folder = next(filter(Path.is_dir, folders), None) or pytest.skip(f"{name} is not there")
+    dcm2niix.main(["-o", str(tmp_path), "-f", "other", str(folder)], capture_output=True)
+    ours, other = read_scan(folder), read_scan(tmp_path / "other.nii")
+    np.testing.assert_allclose(ours.affine, other.affine, atol=1e-3)
+    mine, theirs = (
+        np.argsort(scan.data.mean(axis=(0, 1, 2), dtype=float)) for scan in (ours, other)
+    )
+    np.testing.assert_allclose(ours.data[..., mine], other.data[..., theirs], rtol=1e-5)
+    found, wanted = ours.acquisition[mine], other.acquisition[theirs]
+    np.testing.assert_allclose(found.bvals, wanted.bvals, rtol=1e-5)
+    assert_parallel(found.directions, wanted.directions)
 
 
 @pytest.mark.parametrize("stated", [(0, 800, 800), FEW], ids=["in the vector", "in both"])

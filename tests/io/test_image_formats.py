@@ -63,6 +63,7 @@ def test_nrrd_with_its_gradients(tmp_path, name, layout):
     [
         (lambda content: content[:-30], "cut off"),
         (lambda content: content[:60], "cut off|lacks the orientation"),
+        (lambda content: content.replace(b"5 4 3 4", b"5 4 2 4"), "more voxels"),
         (lambda content: b"", "not a NRRD"),
         (lambda content: content.replace(b"5 4 3 4", b"5000 4000 300 4"), "above the limit"),
         (lambda content: content.replace(b"gradient_0002", b"gradient_0009"), "DWMRI"),

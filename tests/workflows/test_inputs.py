@@ -67,6 +67,11 @@ def test_files_with_lists_of_their_own_or_one_for_the_folder(tmp_path):
     assert read_scan(paths).acquisition == found
 
 
+def test_a_file_for_each_average_with_one_list(tmp_path):
+    paths = [save(tmp_path / f"{n}.nii", signal(BVALS)) for n in range(3)]
+    np.testing.assert_array_equal(read_scan(paths, bval=BVALS).acquisition.bvals, [*BVALS] * 3)
+
+
 def test_one_value_for_each_file(tmp_path):
     paths = [save(tmp_path / f"{n}.nii", signal([b] * n)) for n, b in ((1, 0), (2, 50), (3, 800))]
     found = read_scan(paths, bval="0 50 800", averages=[1, 2, 4]).acquisition

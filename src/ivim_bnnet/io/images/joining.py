@@ -32,9 +32,7 @@ def join(pieces: list[Piece], given: Mapping[str, np.ndarray]) -> Piece:
     if len(pieces) == 1:
         return replace(first, columns={**pieces.pop().columns, **given})
     columns, warnings = _columns(pieces, given)
-    for name, values in given.items():
-        one_each = len(values) == len(pieces) and name != "bvecs"
-        columns[name] = np.repeat(values, counts) if one_each else values
+    columns |= {name: _spread(values, counts) for name, values in given.items()}
     notes = tuple(dict.fromkeys(note for piece in pieces for note in piece.notes))
     warnings[:0] = dict.fromkeys(warning for piece in pieces for warning in piece.warnings)
     data = np.empty((*first.image.data.shape[:3], sum(counts)), np.float32, order="F")
@@ -42,6 +40,14 @@ def join(pieces: list[Piece], given: Mapping[str, np.ndarray]) -> Piece:
         data[..., end - count : end] = _on_grid(pieces.pop(0), first)
     source = f"{first.source} with {len(counts) - 1} more"
     return Piece(source, replace(first.image, data=data), columns, source, notes, tuple(warnings))
+
+
+def _spread(values: np.ndarray, counts: list[int]) -> np.ndarray:
+    """A list may have a value for each piece, or describe any one of them, if not both."""
+    one_each, all_alike = len(values) == len(counts), set(counts) == {len(values)}
+    if one_each == all_alike:
+        return values
+    return np.repeat(values, counts, axis=0) if one_each else np.concatenate([values] * len(counts))
 
 
 def _on_grid(piece: Piece, first: Piece) -> np.ndarray:

@@ -2,11 +2,13 @@
 
 import re
 import zlib
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import nrrd
 import numpy as np
+from isal import igzip, isal_zlib
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.images.piece import Piece
@@ -14,12 +16,15 @@ from ivim_bnnet.io.nifti import Image, checked_shape
 from ivim_bnnet.io.text import decode, naming
 
 _MAX_HEADER = 5_000_000  # bytes
+_BLOCK = 1 << 20  # bytes
+_ELSEWHERE = {"data file", "datafile", "line skip", "lineskip", "byte skip", "byteskip"}
 _TO_RAS = {
     ("right-anterior-superior", "ras"): (1, 1, 1),
     ("left-anterior-superior", "las"): (-1, 1, 1),
     ("left-posterior-superior", "lps"): (-1, -1, 1),
 }
-_DAMAGED = (nrrd.NRRDError, OSError, ValueError, IndexError, KeyError, StopIteration, zlib.error)
+_MALFORMED = (nrrd.NRRDError, ValueError, LookupError, StopIteration)
+_DAMAGED = (*_MALFORMED, OSError, EOFError, zlib.error, isal_zlib.error)
 
 
 def read_nrrd(path: Path) -> tuple[Image, dict[str, Any]]:
@@ -33,7 +38,7 @@ def read_nrrd(path: Path) -> tuple[Image, dict[str, Any]]:
                 order, affine = _geometry(fields)
                 shape = checked_shape(tuple(int(fields["sizes"][axis]) for axis in order))
                 file.seek(len(text) + len(rest[0] if rest else b""))
-                data = nrrd.read_data(fields, file, str(path))
+                data = _samples(fields, file, path)
         except InputError:
             raise
         except _DAMAGED as error:
@@ -41,6 +46,21 @@ def read_nrrd(path: Path) -> tuple[Image, dict[str, Any]]:
     data = data.transpose(order).reshape((*shape[:3], -1), order="A")
     native = data.astype(data.dtype.newbyteorder("="), copy=not data.flags.writeable)
     return Image(native, affine), fields
+
+
+def _samples(fields: dict[str, Any], file: BinaryIO, path: Path) -> np.ndarray:
+    """pynrrd would hold a gzip stream's content twice, and unpack more than the header claims."""
+    if fields["encoding"] not in ("gzip", "gz") or fields.keys() & _ELSEWHERE:
+        return nrrd.read_data(fields, file, str(path))
+    one = {**fields, "encoding": "raw", "dimension": 1, "sizes": np.array([1])}
+    data = np.empty(fields["sizes"].prod(), nrrd.read_data(one, BytesIO(bytes(8))).dtype)
+    with igzip.open(file) as stream:
+        for block in np.array_split(data.view(np.uint8), 1 + data.nbytes // _BLOCK):
+            if stream.readinto(block) < block.size:
+                raise EOFError("it ends before the last voxel")
+        if stream.read(1):  # gzip also verifies its checksum on reaching the end
+            raise ValueError("it holds more voxels than its header says")
+    return data.reshape(fields["sizes"], order="F")
 
 
 def _signs(fields: dict[str, Any]) -> np.ndarray:
