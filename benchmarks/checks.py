@@ -15,6 +15,7 @@ from ivim_bnnet.physics.phantom import make_phantom
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.physics.simulation import add_noise, simulate
 from ivim_bnnet.stages.checks.findings import check_data
+from ivim_bnnet.stages.checks.unlisted import unlisted_volumes
 
 LOW = [5, 10, 15, 20, 25, 30, 40, 50, 60, 70, 80, 100, 150]
 HIGH = [200, 250, 300, 400, 500, 600, 700, 800, 1000]
@@ -62,14 +63,14 @@ def log_uniform(rng, low, high):
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def honest(rng, small=False):
+def sound(rng, small=False):
     bvals = protocol(rng)
     return scan(rng, bvals, log_uniform(rng, 3, 1000), small), bvals
 
 
 def drifting(rng):
     """Up to 5% of drift over the scan, and 1% of random gain in each volume."""
-    data, bvals = honest(rng)
+    data, bvals = sound(rng)
     gain = np.linspace(1, rng.uniform(0.95, 1.05), bvals.size) + rng.normal(0, 0.01, bvals.size)
     return data * gain, bvals
 
@@ -138,26 +139,114 @@ def in_bvec(rng):
     return data, np.where(bvals > 0, bvals.max(), 0), bvecs
 
 
+def with_dropouts(rng):
+    """Up to 90% lost, in smooth patches and whole slices of most weighted volumes."""
+    data, bvals = abdomen(rng)
+    x, y = np.indices(data.shape[:2])
+    for volume, z in np.ndindex(bvals.size, data.shape[2]):
+        for _ in range(rng.poisson(1.5 * np.sqrt(bvals[volume] / 800))):
+            (cx, cy), width = (
+                rng.uniform(8, 32, 2),
+                rng.choice([3, 5, 8, 99], p=[0.4, 0.3, 0.25, 0.05]),
+            )
+            patch = np.exp(-((((x - cx) ** 2 + (y - cy) ** 2) / width**2) ** 2))
+            data[:, :, z, volume] *= 1 - rng.uniform(0.3, 0.9) * patch
+    return data, bvals
+
+
+def two_series(rng, fault):
+    """The higher b-values are a second series, with a b = 0 of its own."""
+    shells = np.unique([0, *protocol(rng, fewest=5)])
+    cut = rng.integers(2, shells.size - 1)
+    bvals = np.repeat([*shells[:cut], 0, *shells[cut:]], repeats := rng.choice([1, 1, 3]))
+    data = scan(rng, bvals, log_uniform(rng, 10, 200))
+    data[..., cut * repeats :] *= fault
+    return data, bvals
+
+
+def gain_step(rng):
+    return two_series(rng, rng.uniform(1.12, 2) ** rng.choice([-1, 1]))
+
+
+def two_echoes(rng):
+    """One after the other, or in turns."""
+    data, bvals = usual(rng)
+    later = data * rng.uniform(0.4, 0.8) * rng.normal(1, 0.05, (*data.shape[:3], 1))
+    axis = rng.choice([-1, -2])
+    data = np.stack([data, later], axis).reshape(*data.shape[:3], -1)
+    return data, np.stack([bvals, bvals], axis).ravel()
+
+
+def own_maximum(rng, data, bvals, volume):
+    data[...] = np.round(4095 * data / data.max(axis=(0, 1, 2)))
+
+
+def own_slopes(rng, data, bvals, volume):
+    data *= rng.uniform(0.5, 2, bvals.size)
+
+
+def wrapped(rng, data, bvals, volume):
+    """5% to 30% of the tissue is too bright for its type."""
+    peaks = data.max(axis=-1)
+    limit = np.quantile(peaks[peaks > peaks.mean()], rng.uniform(0.7, 0.95))
+    top, kind = [(2**15, np.int16), (2**16, np.uint16)][rng.integers(2)]
+    data[...] = np.round(data.clip(0) / limit * top).astype(np.int64).astype(kind)
+
+
+def unlisted(rng, kind):
+    """A scan with 0% to 1% of random gain, its b-values but one, and the volume without."""
+    data, bvals = abdomen(rng)
+    data = data * rng.normal(1, rng.uniform(0, 0.01), bvals.size)
+    if kind == "an ADC map":
+        ratio = data[..., bvals.argmin()] / data[..., bvals.argmax()]
+        adc = 1e6 * np.log(np.abs(ratio)).clip(0) / np.ptp(bvals)
+        return np.concatenate([data, adc[..., None]], -1), np.append(bvals, -1), bvals.size
+    return data, bvals, bvals.argmin() if kind == "the lowest b" else rng.integers(bvals.size)
+
+
+def count_unlisted(trials, seed):
+    print(
+        "\n| Not in the list | Named | No number given | Another volume named |\n|---|---|---|---|"
+    )
+    for kind in ("an ADC map", "the lowest b", "any volume"):
+        counts = Counter()
+        for trial in range(trials):
+            data, bvals, volume = unlisted(np.random.default_rng([seed, trial]), kind)
+            given = np.delete(bvals, volume)
+            found = unlisted_volumes(data, given)
+            # A repeat of the volume is as good as the volume.
+            counts[None if found is None else np.array_equal(np.delete(bvals, found), given)] += 1
+        print(
+            f"| {kind} | {' | '.join(f'{counts[k] / trials:.1%}' for k in (True, None, False))} |"
+        )
+
+
 ORDER_FAULTS = {
     "b-values shuffled": lambda rng, data, bvals, volume: rng.permutation(bvals),
     "b-values shifted by one": lambda rng, data, bvals, volume: np.roll(bvals, 1),
     "lowest and highest b swapped": ends_swapped,
 }
-VOLUME_FAULTS = {f"one volume × {factor:g}": scaled(factor) for factor in (0, 0.3, 0.6, 1.5, 3)}
+VOLUME_FAULTS = {f"one volume × {factor:g}": scaled(factor) for factor in (0.3, 1.5, 3)}
 
 
 def cases(folder):
-    yield "honest, SNR 3 to 1000", None, honest
-    yield "honest, 1 to 150 voxels", None, lambda rng: honest(rng, small=True)
-    yield "honest, with drift", None, drifting
-    yield "honest, anisotropic", None, anisotropic
+    yield "sound, SNR 3 to 1000", None, sound
+    yield "sound, 1 to 150 voxels", None, lambda rng: sound(rng, small=True)
+    yield "sound, with drift", None, drifting
+    yield "sound, anisotropic", None, anisotropic
+    yield "sound, with dropouts", None, with_dropouts
+    yield "a step in gain", "gain", gain_step
+    yield "two echoes joined", "gain", two_echoes
+    yield "each volume scaled to its maximum", "scaling", with_fault(own_maximum, abdomen)
+    yield "each volume scaled at random", "scaling", with_fault(own_slopes, abdomen)
+    yield "overflow", "overflow", with_fault(wrapped, abdomen)
     yield "low b-values rounded to 50", "rounded", rounded
     yield "b-values in .bvec lengths", "bvec", in_bvec
     for kind, faults in (("order", ORDER_FAULTS), ("corrupt", VOLUME_FAULTS)):
         for name, fault in faults.items():
             yield name, kind, with_fault(fault, usual)
     yield "one volume scrambled", "corrupt", with_fault(scrambled, abdomen)
-    yield "one slice of one volume lost", "corrupt", with_fault(slice_lost, abdomen)
+    yield "one slice of one volume lost", None, with_fault(slice_lost, abdomen)
     if not folder.is_dir():
         return
     paths = sorted(folder.glob("abdomen/volunteer*/dwi.nii.gz"))
@@ -189,11 +278,12 @@ def main():
         for trial in range(args.trials):
             data, bvals, *bvecs = make(np.random.default_rng([args.seed, trial]))
             found = check_data(data, bvals, bvecs=bvecs[0] if bvecs else None)
-            counts["passed" if not found else "refused" if found[-1].clear else "warned"] += 1
-            counts["named"] += bool(found) and found[-1].kind == kind
+            counts["passed" if not found else "refused" if found[0].clear else "warned"] += 1
+            counts["named"] += bool(found) and found[0].kind == kind
         shares = [f"{counts[key] / args.trials:.1%}" for key in ("refused", "warned", "passed")]
         named = f"{counts['named'] / args.trials:.1%}" if kind else ""
         print(f"| {name} | {' | '.join(shares)} | {named} |", flush=True)
+    count_unlisted(args.trials, args.seed)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.physics.protocol import LOW_B, nominal
-from ivim_bnnet.stages.checks.outliers import directional
-from ivim_bnnet.stages.checks.sample import Sample
+from ivim_bnnet.physics.acquisition import shells_of
+from ivim_bnnet.physics.protocol import LOW_B
+from ivim_bnnet.stages.checks.curve import MeanCurve
 
 DOUBT = 0.7
 _ANISOTROPY = 5.0  # the most that a rate differs by between two directions
@@ -21,17 +21,23 @@ class Evidence(NamedTuple):
     text: str
 
 
-def rise(sample: Sample, bvals: np.ndarray, kept: np.ndarray) -> Evidence:
+def rise(curve: MeanCurve) -> Evidence:
     """Diffusion weighting only ever lowers the signal."""
-    mean, bvals = sample.mean[kept], bvals[kept]
-    shells, member, repeats = np.unique(nominal(bvals), return_inverse=True, return_counts=True)
+    mean, bvals = curve.mean, curve.bvals
+    shells, member, repeats = shells_of(bvals)
     levels = np.bincount(member, mean) / repeats
     # Repeats that disagree widen what counts as chance, unless the order itself is the cause.
     spare = mean.size - shells.size
     scatter = np.sqrt(np.sum((mean - levels[member]) ** 2) / spare) if spare else 0.0
-    error = max(sample.wobble, min(scatter, 0.05)) * np.sqrt(1 / repeats + 1 / repeats[:, None])
+    error = max(curve.error, min(scatter, 0.05)) * np.sqrt(1 / repeats + 1 / repeats[:, None])
+    if curve.unseen_anisotropy:
+        error = np.hypot(error, np.bincount(member, curve.directional)[:, None] / repeats[:, None])
     between_shells = _steepest(shells, levels, error, 1.0)
-    between_volumes = _steepest(bvals, mean, max(sample.wobble, 0.015) * np.sqrt(2), _ANISOTROPY)
+    # Only the darkest and the brightest volume of a shell can make the steepest rise.
+    order = np.lexsort((mean, member))
+    ends = order[np.concatenate([np.cumsum(repeats) - repeats, np.cumsum(repeats) - 1])]
+    chance = max(curve.error, 0.015) * np.sqrt(2)
+    between_volumes = _steepest(bvals[ends], mean[ends], chance, _ANISOTROPY)
     return max(between_shells, between_volumes)
 
 
@@ -50,9 +56,9 @@ def _steepest(
     return Evidence(float(scores[low, high]), text)
 
 
-def rounding(sample: Sample, bvals: np.ndarray, kept: np.ndarray) -> Evidence:
+def rounding(curve: MeanCurve) -> Evidence:
     """Repeats of a low b-value differ, as other b-values would, while those of high ones agree."""
-    mean, shells = sample.mean[kept], np.round(bvals[kept])
+    mean, shells = curve.mean, np.round(curve.bvals)
     # A scanner that can write 5 or 25 has not rounded to tens or fifties.
     grid = np.gcd.reduce(shells.astype(int))
     groups = {b: np.flatnonzero(shells == b) for b in np.unique(shells)}
@@ -63,8 +69,7 @@ def rounding(sample: Sample, bvals: np.ndarray, kept: np.ndarray) -> Evidence:
     # Gain and drift scatter all repeats alike, and anisotropy those of high b-values the most.
     high = [np.std(mean[at], ddof=1) / mean[at].mean() for b, at in groups.items() if b >= LOW_B]
     gain = min(np.median(high), 0.02) if high else 0.0
-    anisotropy = directional(mean[None], shells, sample.wobble)
-    errors = np.sqrt(2) * np.hypot(max(sample.wobble, gain, 1e-3), anisotropy)
+    errors = np.sqrt(2) * np.hypot(max(curve.error, gain, 1e-3), curve.directional)
 
     # Protocols mostly step through their b-values, so the signal moves one way within a run.
     runs = np.split(np.arange(shells.size), np.flatnonzero(np.diff(shells)) + 1)

@@ -1,24 +1,51 @@
 """Find faults of a scan that would give wrong maps with no other sign."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ivim_bnnet.physics.acquisition import Acquisition, shells_of
 from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.checks import advice, values
+from ivim_bnnet.stages.checks.advice import Advice, Finding
 from ivim_bnnet.stages.checks.bvals import DOUBT, rise, rounding
-from ivim_bnnet.stages.checks.outliers import Outlier, misfit, worst_outlier
-from ivim_bnnet.stages.checks.sample import Sample, draw, summarise
+from ivim_bnnet.stages.checks.curve import (
+    DRIFT,
+    TIE,
+    MeanCurve,
+    Odd,
+    gain_steps,
+    odd_volumes,
+    reordered_misfit,
+)
+from ivim_bnnet.stages.checks.sample import Drawn, draw, summarise
 
-_MOST_OUTLIERS = 8
-_TRUE_BVALS = "Take the true b-values from the scanner's protocol and give them with --bval."
+_CLEAR_STEP = 1.08  # drift reaches a few percent
+_DROPOUT = 0.3  # of a patch's signal: the loss that is worth a warning
+_ANISOTROPY = 0.3  # the share by which directions scatter a rate, where the scan cannot tell
 
 
-class Finding(NamedTuple):
-    """`kind` is corrupt, order, rounded or bvec. A finding that is not `clear` is a doubt."""
+def check_data(
+    data: np.ndarray,
+    bvals: Any,
+    *,
+    used: np.ndarray | None = None,
+    mask: np.ndarray | None = None,
+    bvecs: np.ndarray | None = None,
+    numbers: np.ndarray | None = None,
+    robust: bool = True,
+) -> list[Finding]:
+    """`check_scan` for `data`, (..., volumes), and its b-values or `Acquisition`.
 
-    kind: str
-    clear: bool
-    message: str
+    `bvecs` are the directions, and `numbers` the volumes' numbers in their file.
+    """
+    acquisition = Acquisition.of(bvals)
+    if bvecs is not None:
+        acquisition = Acquisition(**{**acquisition.columns, "bvecs": bvecs})
+    scan = Scan(np.asanyarray(data), acquisition, numbers=numbers)
+    return check_scan(scan, used=used, mask=mask, robust=robust)
 
 
 def check_scan(
@@ -28,157 +55,141 @@ def check_scan(
     mask: np.ndarray | None = None,
     robust: bool = True,
 ) -> list[Finding]:
-    """`check_data` for a scan."""
-    bvals, bvecs = scan.acquisition.bvals, scan.acquisition.bvecs
-    return check_data(scan.data, bvals, used=used, mask=mask, bvecs=bvecs, numbers=scan.volumes)
+    """Compare the `used` volumes with their b-values. Clear findings come first.
 
-
-def check_data(
-    data: np.ndarray,
-    bvals: np.ndarray,
-    *,
-    used: np.ndarray | None = None,
-    mask: np.ndarray | None = None,
-    bvecs: np.ndarray | None = None,
-    numbers: np.ndarray | None = None,
-) -> list[Finding]:
-    """Compare `data`, (..., volumes), with its b-values and its directions, (volumes, 3).
-
-    Only the `used` volumes are looked at. `numbers` are the volumes' numbers in their file.
+    Dropouts are a finding only if the fit will not be `robust`, and missing samples never are.
     """
-    used = np.ones(bvals.size, bool) if used is None else used
-    numbers = np.arange(bvals.size) if numbers is None else numbers
-    advice = _Advice(bvals[used], numbers[used], np.setdiff1d(np.arange(numbers[-1]), numbers))
-    voxels, slices = draw(data, mask)
-    voxels = voxels[:, used]
-    if blank := _blank_volumes(voxels):
-        return [advice.corrupt([Outlier(volume, np.inf, "") for volume in blank])]
-    sample = summarise(voxels, slices) if used.sum() >= 3 else None
-    if sample is None:
+    drawn = draw(scan.data, mask)
+    # Few curves give another mean as soon as one of them is missing.
+    usable = drawn.present >= (0.5 if len(drawn.voxels) >= values.MANY_VOXELS else 0.9)
+    usable &= True if used is None else used
+    excluded = np.setdiff1d(np.arange(scan.volumes[-1]), scan.volumes)
+    findings, dark = [], []
+    for volumes in _alike(scan.acquisition, usable):
+        part, acquisition = drawn[volumes], scan.acquisition[volumes]
+        if (sample := summarise(part)) is None:
+            continue
+        curve = MeanCurve(acquisition.bvals, sample.mean, sample.error, _unseen(acquisition))
+        findings += _values(scan, part, curve, volumes) or _lengths(scan, curve, volumes)
+        if not any(finding.clear for finding in findings):
+            findings += _curve(part, curve, Advice(curve.bvals, scan.volumes[volumes], excluded))
+        dark += volumes[sample.lost > _DROPOUT].tolist()
+    if dark and not robust:
+        findings.append(Advice(scan.acquisition.bvals, scan.volumes, excluded).dropouts(dark))
+    return sorted(dict.fromkeys(findings), key=lambda finding: not finding.clear)
+
+
+def _alike(acquisition: Acquisition, usable: np.ndarray) -> Iterator[np.ndarray]:
+    """Sets of volumes with one echo time and one gradient shape, whose signal b alone decides."""
+    bvals, weighted = acquisition.bvals, acquisition.shells.nominal > 0
+    echoes = np.zeros(bvals.size) if acquisition.te is None else np.round(acquisition.te)
+    cvals = np.zeros(bvals.size) if acquisition.cvals is None else acquisition.cvals
+    # For one shape, c² is proportional to b. An unweighted volume goes with every shape.
+    shapes = np.round(4 * np.log2(cvals**2 / np.maximum(bvals, 0.1) + 1e-6))
+    kinds = np.unique(np.column_stack([echoes, shapes])[usable & weighted], axis=0)
+    for echo, shape in kinds:
+        same = (shapes == shape) | (~weighted & (cvals == 0))
+        if (volumes := np.flatnonzero(usable & (echoes == echo) & same)).size >= 3:
+            yield volumes
+
+
+def _unseen(acquisition: Acquisition) -> float:
+    """Shells with directions of their own do not lie on one curve, unless they have many."""
+    weighted = acquisition.shells.nominal > 0
+    directions = acquisition.directions[weighted]
+    lengths = np.linalg.norm(directions, axis=1)
+    differ = np.any(np.abs(directions @ directions[lengths.argmax()]) < 0.9 * lengths.max())
+    few = np.median(shells_of(acquisition.bvals[weighted]).repeats) < 3
+    return _ANISOTROPY if differ and few else 0.0
+
+
+def _values(scan: Scan, drawn: Drawn, curve: MeanCurve, volumes: np.ndarray) -> list[Finding]:
+    if len(drawn.voxels) < values.MANY_VOXELS or np.ptp(curve.bvals) == 0:
         return []
-    findings = [] if bvecs is None else _lengths(sample, bvals, bvecs, used)
-    if any(finding.clear for finding in findings):
-        return findings
-    return findings + _curve(sample, bvals[used], advice)
-
-
-class _Advice(NamedTuple):
-    bvals: np.ndarray
-    numbers: np.ndarray
-    excluded: np.ndarray
-
-    def corrupt(self, outliers: list[Outlier]) -> Finding:
-        faults = " ".join(
-            f"Volume {self.numbers[o.volume]} (b = {self.bvals[o.volume]:g}) "
-            + (f"{o.what} the others predict." if o.what else "is blank or not finite.")
-            for o in outliers[:3]
-        )
-        more = f" So are {len(outliers) - 3} more." if len(outliers) > 3 else ""
-        listed = np.union1d(self.excluded, self.numbers[[o.volume for o in outliers]])
-        clear = outliers[0].score > 1
-        them = "it" if len(outliers) == 1 else "them"
-        cause = "It is corrupt, or its b-value is wrong. " if clear and them == "it" else ""
-        return Finding(
-            "corrupt",
-            clear,
-            f"{faults}{more} {cause}Look at {them}, and leave {them} out with --exclude-volumes "
-            f"{','.join(map(str, listed))} (counting from 0).",
-        )
-
-
-def _blank_volumes(voxels: np.ndarray) -> list[int]:
-    """Volumes with no data where most others have some."""
-    present = np.isfinite(voxels) & (voxels != 0)
-    rows = present.mean(axis=1) >= 0.5
-    if rows.sum() < 10:
-        return []
-    # A voxel with one sample that is not finite is not fitted, so a few of those spoil the maps.
-    lost = np.mean(~np.isfinite(voxels[rows]), axis=0)
-    return np.flatnonzero(~present[rows].any(axis=0) | (lost > 0.25)).tolist()
-
-
-def _lengths(
-    sample: Sample, bvals: np.ndarray, bvecs: np.ndarray, used: np.ndarray
-) -> list[Finding]:
-    """Some protocols set one b-value and scale each gradient; b goes with its length squared."""
-    squares = np.sum(bvecs**2, axis=1)
-    scaled = np.where(squares > 0, bvals * squares, bvals)  # a trace image has no direction
-    if not np.isfinite(scaled).all() or np.allclose(scaled[used], bvals[used], rtol=0.1, atol=1):
-        return []
-    as_given, as_scaled = (misfit(b[used], sample.mean) for b in (bvals, scaled))
-    chance = used.sum() * max(1.0, sample.wobble / 0.01) ** 2
-    if as_scaled > 2 * as_given + chance:
-        return []
-    clear = as_given > 2 * as_scaled + chance
-    verdict = "The signal follows the b-values that they imply:" if clear else (
-        "The data cannot tell whether the b-values allow for that. If they do not,"
-    )  # fmt: skip
-    return [
-        Finding(
-            "bvec",
-            clear,
-            f"The gradient directions (.bvec) are not all of length 1. {verdict} give b × length² "
-            f"with --bval {','.join(f'{b:.4g}' for b in scaled)} instead.",
-        )
-    ]
-
-
-def _curve(sample: Sample, bvals: np.ndarray, advice: _Advice) -> list[Finding]:
-    kept = everything = np.arange(bvals.size)
-    outliers: list[Outlier] = []
-    while kept.size >= 4 and len(outliers) < min(_MOST_OUTLIERS, 1 + bvals.size // 8):
-        worst = worst_outlier(sample, bvals, kept)
-        if worst.score < (1 if outliers else DOUBT):
-            break
-        outliers.append(worst)
-        kept = kept[kept != worst.volume]
-    corrupt = bool(outliers) and outliers[0].score > 1
-
-    risen = rise(sample, bvals, everything)
-    # A corrupt volume makes a rise too. Which mends more: leaving it out, or moving it?
-    blame_order = (
-        not outliers
-        or rise(sample, bvals, kept).score > 1
-        or _reordered(sample, bvals, outliers[0].volume)
-        < misfit(bvals[kept], sample.mean[kept]) + 5
-    )
-    if blame_order and (risen.score > 1 or (corrupt and risen.score > DOUBT)):
-        worst_text = f" Volume {advice.numbers[outliers[0].volume]} fits worst;" if outliers else ""
-        return [
-            Finding(
-                "order",
-                True,
-                f"The b-values are in the wrong order for the volumes: {risen.text}. Give them "
-                f"with --bval in the order of the file's volumes.{worst_text} "
-                f"{'if it' if outliers else 'If a volume'} is corrupt instead, leave it out with "
-                "--exclude-volumes (counting from 0).",
-            )
-        ]
-
-    rounded = rounding(sample, bvals, everything)
-    if rounded.score > 1 and risen.score <= 1:
-        text = f"The scanner has rounded the low b-values: {rounded.text}, as other b-values would."
-        return [Finding("rounded", True, f"{text} {_TRUE_BVALS}")]
-    if outliers and (corrupt or risen.score > 1):
-        return [advice.corrupt([outliers[0]._replace(score=np.inf), *outliers[1:]])]
-    if rounded.score > DOUBT:
-        text = f"The scanner may have rounded the low b-values: {rounded.text}."
-        return [Finding("rounded", False, f"{text} {_TRUE_BVALS}")]
-    if outliers:
-        return [advice.corrupt(outliers)]
-    if risen.score > DOUBT:
-        text = f"The b-values may be in the wrong order for the volumes: {risen.text}."
-        return [Finding("order", False, f"{text} Compare them with the scanner's protocol.")]
+    if share := values.overflowed(drawn, curve.bvals):
+        return [advice.overflow(share)]
+    if values.same_maximum(scan.data, drawn, volumes):
+        return [advice.scaling("all have the same maximum")]
+    # A corrupt volume or a step in gain changes the noise too, and has a remedy of its own.
+    if values.air_follows_a_scale(drawn, curve) and not gain_steps(curve):
+        rest = np.delete(np.arange(volumes.size), [odd.volume for odd in odd_volumes(curve)])
+        if values.air_follows_a_scale(drawn[rest], curve[rest]):
+            return [advice.scaling("the noise in air changes with it")]
     return []
 
 
-def _reordered(sample: Sample, bvals: np.ndarray, volume: int) -> float:
-    """The least misfit that another order of the volumes reaches."""
-    mean, places = sample.mean, np.arange(bvals.size)
-    swapped = np.tile(mean, (mean.size, 1))
-    swapped[places, volume], swapped[places, places] = mean, mean[volume]
-    moved = [np.insert(np.delete(mean, volume), place, mean[volume]) for place in places]
-    slips = np.vstack([swapped, moved, np.roll(mean, 1), np.roll(mean, -1)])
-    # Sorting finds any order, but it also sorts honest scatter away, for which it must pay.
-    price = 2 * bvals.size * (sample.wobble / 0.01) ** 2
-    return min(misfit(bvals, slips), misfit(np.sort(bvals), np.sort(mean)[::-1]) + price)
+def _lengths(scan: Scan, curve: MeanCurve, volumes: np.ndarray) -> list[Finding]:
+    """Some protocols set one b-value and scale each gradient; b goes with its length squared."""
+    bvals, bvecs = scan.acquisition.bvals, scan.acquisition.bvecs
+    if bvecs is None:
+        return []
+    squares = np.sum(bvecs**2, axis=1)
+    scaled = np.where(squares > 0, bvals * squares, bvals)  # a trace image has no direction
+    if np.allclose(scaled[volumes], curve.bvals, rtol=0.1, atol=1):
+        return []
+    as_given, as_scaled = curve.misfit, replace(curve, bvals=scaled[volumes]).misfit
+    chance = volumes.size * max(1.0, curve.error / DRIFT) ** 2
+    if as_scaled > 2 * as_given + chance:
+        return []
+    return [advice.lengths(scaled, clear=bool(as_given > 2 * as_scaled + chance))]
+
+
+def _curve(drawn: Drawn, curve: MeanCurve, tell: Advice) -> list[Finding]:
+    """One fault shows in several ways. Name the one that mends the curve best."""
+    odd, risen, rounded = odd_volumes(curve), rise(curve), rounding(curve)
+    lowest = np.flatnonzero(shells_of(curve.bvals).member == 0)
+    if not odd and risen.score > 1 and lowest.size == 1 and curve.mean.size > 3:
+        # Nothing predicts a lone unweighted volume well, but it cannot be the darker.
+        odd = [Odd(int(lowest[0]), -risen.score)]
+    reordered = reordered_misfit(curve, odd[0].volume if odd else None)
+    rest = curve.without(odd)
+
+    if (steps := gain_steps(curve)) and rise(steps.mended).score <= 1:
+        member, first = shells_of(curve.bvals).member, steps.block == 0
+        shared = bool({*member[first]} & {*member[~first]})
+        # Rounding makes one step among the repeats of a b-value, too.
+        edges = np.diff(member)[np.diff(first)]
+        rounding_too = rounded.score > 1 and edges.tolist() == [0]
+        rival = min(reordered, rest.misfit + TIE * len(odd) if odd else np.inf)
+        if steps.misfit < rival + (TIE if shared else -TIE) and not rounding_too:
+            large = steps.gains.max() > _CLEAR_STEP * steps.gains.min()
+            return [tell.gain(steps, clear=bool(large and (shared or risen.score > 1)))]
+
+    strong = any(abs(each.score) > 1 for each in odd)
+    # An odd volume makes a rise too. A tie is a dropout, as those are common, unless the volume
+    # is too bright or unweighted.
+    unweighted = {*lowest} <= {each.volume for each in odd if each.score < 0}
+    tie = TIE if unweighted or any(each.score > 0 for each in odd) else 0
+    misplaced = not odd or rise(rest).score > 1 or reordered < rest.misfit + tie
+    if misplaced and risen.score > (DOUBT if strong else 1):
+        return [advice.order(risen.text, clear=True)]
+    if strong and 5 * reordered + TIE < rest.misfit:
+        return [advice.order("another order leaves no volume off the curve", clear=True)]
+    if rounded.score > 1 and risen.score <= 1:
+        return [advice.rounded(rounded.text, clear=True)]
+
+    findings, foreign = _pictures(drawn, curve, tell)
+    if rounded.score > DOUBT and not strong:
+        return [*findings, advice.rounded(rounded.text, clear=False)]
+    odd = [each for each in odd if each.volume not in foreign]
+    if bright := [each.volume for each in odd if each.score > 0]:
+        clear = any(each.score > 1 for each in odd) or (risen.score > 1 and len(bright) == len(odd))
+        vessel = {*bright} <= {*lowest} and len(drawn.voxels) < values.MANY_VOXELS
+        findings.append(tell.corrupt(bright, "bright", clear and not vessel))
+    if dark := [each.volume for each in odd if each.score < 0]:
+        findings.append(tell.corrupt(dark, "dark", clear=unweighted))
+    if not findings and risen.score > DOUBT:
+        findings.append(advice.order(risen.text, clear=False))
+    return findings
+
+
+def _pictures(drawn: Drawn, curve: MeanCurve, tell: Advice) -> tuple[list[Finding], list[int]]:
+    """The findings, and the volumes that clearly show another picture."""
+    if len(drawn.voxels) < values.MANY_VOXELS or curve.mean.size < 4:
+        return [], []
+    scores = values.foreign_pictures(drawn.voxels, curve.bvals)
+    foreign = np.flatnonzero(scores > 1).tolist()
+    findings = [tell.corrupt(foreign, "picture", clear=True)] if foreign else []
+    if moved := np.flatnonzero((scores > 0.5) & (scores <= 1)).tolist():
+        findings.append(tell.moved(moved))
+    return findings, foreign
