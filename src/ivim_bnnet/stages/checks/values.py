@@ -102,9 +102,10 @@ def foreign_pictures(voxels: np.ndarray, bvals: np.ndarray | None) -> np.ndarray
                 factors *= 2
         bound = (voxels[near] * factors[:, None]).max(axis=0)
         excess[volume] = (voxels[volume] - bound).clip(0).mean() / levels[volume]
-        if (air := bound < levels[volume] / 2).mean() > 0.2:
-            lit[volume] = np.mean(voxels[volume, air] > 2 * bound[air] + levels[volume] / 4)
+        highest, level = voxels[near].max(axis=0), levels[[volume, *near]].max()
+        if (air := highest < levels[near].min() / 2).mean() > 0.2:
+            lit[volume] = np.mean(voxels[volume, air] > 2 * highest[air] + level / 4)
     # A deep breath brings a tenth of the signal to new places. Noise gives the peers some too.
     moved = excess / (0.12 + 6 * np.median(excess[peers], axis=1))
     # But no breath fills the air around the body.
-    return np.maximum(moved, lit / (0.2 + 3 * np.median(lit[peers], axis=1)))
+    return np.maximum(moved, lit / (0.25 + 3 * np.median(lit[peers], axis=1)))
