@@ -24,7 +24,7 @@ _TO_RAS = {
     ("left-posterior-superior", "lps"): (-1, -1, 1),
 }
 _MALFORMED = (nrrd.NRRDError, ValueError, LookupError, StopIteration)
-_DAMAGED = (*_MALFORMED, OSError, EOFError, zlib.error, isal_zlib.error)
+_DAMAGED: Any = (*_MALFORMED, OSError, EOFError, zlib.error, isal_zlib.error)
 
 
 def read_nrrd(path: Path) -> tuple[Image, dict[str, Any]]:
