@@ -140,6 +140,24 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
     )
 
 
+def pooled_floor(nodes: Nodes, samples: Samples) -> float:
+    """The Rician floor of voxels that share their noise, from all their residuals together."""
+    scale, sums = _tally(nodes, samples)
+    _, smooth, variance = _smooth(nodes, sums, sums.squares.sum(axis=0) + 1e-10)
+    unit = scale.mean(dtype=float)
+    size, voxels = scale / unit, len(scale)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return values.mean(axis=-1, keepdims=True, dtype=float)
+
+    # Neighbours share noise, so several voxels count as one in the test of the darkest volumes.
+    together = max(1, min(voxels // 8, 100))
+    spare = mean(np.maximum(sums.count - 1, 0)) * together
+    pooled = _Sums(smooth, mean(sums.squares * size**2) * together, mean(sums.weight), spare + 1)
+    level = _own_floor(nodes, pooled, mean(smooth * size), mean(variance * size**2))[1]
+    return float(level.item() * unit)
+
+
 def _by_node(nodes: Nodes, levels: np.ndarray) -> np.ndarray:
     """(K, 1): the root mean square of (volumes,)."""
     return np.float32(np.sqrt(nodes.member @ levels**2 / nodes.member.sum(axis=1)))[:, None]

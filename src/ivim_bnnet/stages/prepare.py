@@ -3,8 +3,21 @@
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.drift import remove_drift
+from ivim_bnnet.stages.dropouts import leave_out_dropouts
+from ivim_bnnet.stages.missing import leave_out_missing
+from ivim_bnnet.stages.noise.certainty import weigh_noise
+from ivim_bnnet.stages.noise.thermal import measure_noise
 
 
 def prepare_scan(scan: Scan, model: Model, settings: Settings) -> Scan:
-    """`scan` after the stages that the resolved `settings` ask for."""
+    """`scan` after the stages that the resolved `settings` ask for. None looks at a mask."""
+    if not scan.data.size:
+        return scan
+    if settings.robust or settings.motion:
+        scan = leave_out_missing(scan, bounds=bool(settings.robust))
+    if settings.robust:
+        scan = measure_noise(scan, magnitudes=settings.noise == "rician")
+        if scan.noise is not None:
+            scan = weigh_noise(remove_drift(*leave_out_dropouts(scan)))
     return scan

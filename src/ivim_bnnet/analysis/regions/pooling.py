@@ -1,161 +1,83 @@
-"""Pool the voxels of each region into one curve, and fit it free of the prior and the floor."""
+"""Pool the voxels of each region into one curve, under the weights and noise of the voxel fit."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.analysis.regions.noise import (
-    mean_magnitude,
-    relative_variance,
-    solve_sigma,
-    unexplained,
-    unrest,
+from ivim_bnnet.methods.chunks import Table
+from ivim_bnnet.numerics.curves import pooled_floor
+from ivim_bnnet.numerics.nodes import Nodes
+from ivim_bnnet.physics.noise import Noise
+
+_AT_ONCE = 2048  # voxels whose samples stay in the processor's cache
+_FEWEST = (
+    0.1  # a volume with less of the region left says more about that part than about the whole
 )
-from ivim_bnnet.analysis.regions.profile import Curves, descend, profile, starting_points
-from ivim_bnnet.physics.priors import Prior, resolve_prior
-from ivim_bnnet.physics.protocol import nominal
-from ivim_bnnet.physics.ranges import Range
-from ivim_bnnet.regions import Coordinates
-from ivim_bnnet.result import Fit
-
-_SAMPLES_AT_ONCE = 2**16  # few enough to stay in the processor's cache
-_FLOOR_ROUNDS = 4
 
 
-@dataclass(frozen=True)
-class Pooled:
-    """The fit to one region's mean signal. Arrays of (P,) follow `model.names`."""
+class MeanCurve(NamedTuple):
+    """Of one region, or with a first axis for several."""
 
-    estimate: np.ndarray
-    low: np.ndarray  # NaN, like `high`, where the protocol leaves no residual to measure noise by
-    high: np.ndarray
-    at_bound: np.ndarray  # the estimate is on a bound
-    unbounded: np.ndarray  # the interval reaches both bounds
-    signal: np.ndarray  # (fitted volumes,): the mean over the voxels, floor included
-    sigma: float  # of one voxel, as used for the floor; 0 where none was removed
-    ellipsoid: np.ndarray  # (P, P): covariance × t². Linearised, so only for the curve's band
-
-    def expected(self, signal: np.ndarray) -> np.ndarray:
-        """What the mean of the region's samples scatters about, if `signal` is true."""
-        return mean_magnitude(signal, self.sigma)[0]
+    signal: np.ndarray  # (volumes,), floor included; 0 where `kept` is
+    kept: np.ndarray  # (volumes,): the share of the region's samples that count
+    thermal: (
+        np.ndarray
+    )  # (volumes,): the variance that thermal noise gives `signal`, up to a factor
+    shared: np.ndarray  # (volumes,): that of the shared errors over the signal's square, likewise
+    floor: np.ndarray  # ()
 
 
-def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
-    """One result for each set of voxels. No set may be empty or hold an invalid voxel."""
-    order: Literal["C", "F"] = "F" if np.isfortran(fit.samples.data) else "C"
-    table = fit.samples.data.reshape((-1, fit.used.sum()), order=order)
-    members = [np.sort(np.ravel_multi_index(at, fit.status.shape, order=order)) for at in regions]
-    batch = max(1, 8192 // int(fit.used.sum()))
-    return [
-        result
-        for start in range(0, len(members), batch)
-        for result in _fit_batch(fit, table, members[start : start + batch])
-    ]
+def mean_curve(table: Table, rows: np.ndarray, nodes: Nodes | None) -> MeanCurve:
+    """Of rising `rows`. `nodes` measure a floor that the scan has not; None if there is none."""
+    parts = np.array_split(rows, -(-len(rows) // _AT_ONCE))
+    signal = None
+    for _ in range(3):
+        sums = [_sums(table, part, signal) for part in parts]
+        total, exposure, count, brightness = (
+            np.sum(each, axis=0) for each in zip(*sums, strict=True)
+        )
+        signal = total / np.maximum(exposure, 1e-20) * brightness / len(rows)
+        if (count == len(rows)).all():
+            break
+    assert signal is not None
+    kept = np.where(count >= _FEWEST * len(rows), count / len(rows), 0)
+    thermal = np.where(count > 0, brightness / len(rows) / np.maximum(exposure, 1e-20), 1)
+    if table.noise is None:
+        some = table.take(rows[:: 1 + len(rows) // _AT_ONCE])
+        floor = 0.0 if nodes is None else pooled_floor(nodes, some)
+        return MeanCurve(
+            signal * (kept > 0), kept, thermal, np.zeros_like(thermal), np.array(floor)
+        )
+    noise = table.noise.where(lambda x: np.sqrt(np.mean(np.square(x[rows], dtype=float))))
+    return MeanCurve(signal * (kept > 0), kept, *_variances(noise, thermal, len(rows)), noise.floor)
 
 
-def spare_volumes(fit: Fit) -> int:
-    """How many more volumes there are than the fit needs: the degrees of freedom of its noise."""
-    return int(fit.used.sum()) - _rank(fit)
+def _sums(table: Table, rows: np.ndarray, signal: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """By volume: the weighted samples, the weighted brightness of their voxels, and their number.
+    Then the brightness of all voxels.
 
-
-def _rank(fit: Fit) -> int:
-    return min(len(fit.model.names), np.unique(nominal(fit.bvals[fit.used])).size)
-
-
-def _bounds(fit: Fit) -> Prior:
-    # The published networks default to their training ranges, which real tissue can lie outside.
-    prior = resolve_prior("broad", fit.model) if fit.settings.prior is None else fit.prior
-    return Prior(**{name: Range(span.low, span.high, span.log) for name, span in prior.items()})
-
-
-def _blocks(table: np.ndarray, rows: np.ndarray, used: np.ndarray) -> Iterator[np.ndarray]:
-    """The fitted volumes of `rows` as (volumes, some voxels), read along the table's own order."""
-    size = max(1, _SAMPLES_AT_ONCE // table.shape[1])
-    for start in range(0, len(rows), size):
-        some = rows[start : start + size]
-        block = table.T.take(some, axis=1) if np.isfortran(table) else table[some].T
-        yield block.astype(float)
-
-
-def _fit_batch(fit: Fit, table: np.ndarray, members: list[np.ndarray]) -> list[Pooled]:
-    signals = np.array(
-        [sum(b.sum(axis=1) for b in _blocks(table, rows, fit.used)) / len(rows) for rows in members]
+    Each voxel is taken to be `signal` times its brightness, so that a region does not darken
+    where its bright part is left out.
+    """
+    signals, weights, _ = table.take(rows)
+    signals = signals.astype(float)
+    if weights is None:
+        count = np.full(signals.shape[1], len(rows))
+        return signals.sum(axis=0), count, count, np.array(len(rows))
+    bright = np.ones(len(rows))
+    if signal is not None:
+        bright = np.maximum((weights * signals) @ signal / (weights @ signal**2 + 1e-300), 1e-3)
+    return (
+        (weights * signals).sum(axis=0),
+        bright @ weights,
+        np.count_nonzero(weights, axis=0),
+        bright.sum(),
     )
-    peak = np.abs(signals).max(axis=1, keepdims=True)
-    peak[peak == 0] = 1
-    curves, shell = _condense(fit, signals / peak)
-    starts = starting_points(curves)
-    # Three b-values cannot tell D*. The estimate then takes perfusion to have decayed, as the
-    # segmented method does, and the interval still allows for any D*.
-    held = (np.array(fit.model.names) == "Dstar") & (_rank(fit) < len(fit.model.names))
-    starts[..., held] = 1
-    minima, costs = descend(curves, starts, held)
-
-    if fit.noise == "rician" and spare_volumes(fit):
-        # Tissue differs between voxels along the curve's derivatives; what is left over is noise.
-        tangents = curves.linearise(minima[:, 0])[2] / np.sqrt(curves.repeats)
-        bases = np.linalg.svd(tangents[..., shell], full_matrices=False)[2][:, : _rank(fit)]
-        within = [
-            unexplained(_blocks(table, rows, fit.used), signal, basis) / len(rows)
-            for rows, signal, basis in zip(members, signals, bases, strict=True)
-        ] / peak**2
-        voxels = np.array([len(rows) for rows in members])
-        freedom = 1 - (bases**2).sum(axis=1)
-        for _ in range(_FLOOR_ROUNDS):
-            # With the mean curve's own residuals added, noise that neighbours share counts in full.
-            residuals = signals / peak - curves.expected(minima[:, 0])[:, shell]
-            clean = curves.signal(minima[:, 0])
-            sigma = solve_sigma(
-                within + residuals**2, clean[:, shell], freedom, curves.bvals[shell], voxels
-            )
-            curves = replace(curves, sigma=sigma, variance=relative_variance(clean, sigma[:, None]))
-            minima, costs = descend(curves, minima, held)
-
-    residuals = signals / peak - curves.expected(minima[:, 0])[:, shell]
-    factors = unrest(residuals / np.sqrt(curves.variance[:, shell]), curves.bvals, shell)
-    curves = replace(curves, variance=curves.variance * factors)
-    return _results(fit, curves, *descend(curves, minima, held), signals, peak)
 
 
-def _condense(fit: Fit, signals: np.ndarray) -> tuple[Curves, np.ndarray]:
-    """(N, volumes) as curves over the distinct b-values, and each volume's place among those."""
-    bvals, shell, repeats = np.unique(fit.bvals[fit.used], return_inverse=True, return_counts=True)
-    means = np.array([np.bincount(shell, signal) for signal in signals]) / repeats
-    scatter = np.array([np.bincount(shell, each) for each in (signals - means[:, shell]) ** 2])
-    noise = np.ones_like(means), np.zeros(len(means))
-    return Curves(fit.model, _bounds(fit), bvals, repeats, means, scatter, *noise), shell
-
-
-def _results(
-    fit: Fit,
-    curves: Curves,
-    minima: np.ndarray,
-    costs: np.ndarray,
-    signals: np.ndarray,
-    peak: np.ndarray,
-) -> list[Pooled]:
-    """The intervals, and everything in the data's units."""
-    from scipy.special import stdtrit
-
-    best, spare = minima[:, 0], spare_volumes(fit)
-    allowed = np.full(len(best), np.nan)
-    low = high = np.full_like(best, np.nan)
-    if spare:
-        allowed = (costs[:, 0] / spare + 1e-16) * stdtrit(spare, (1 + fit.settings.level) / 2) ** 2
-        low, high = profile(curves, minima, costs, allowed)
-    at_bound = (best <= 0) | (best >= curves.upper)
-    unbounded = high - low > 0.999 * curves.upper
-
-    units = np.column_stack([np.ones_like(best[:, 1:]), peak])
-    estimate, low, high, moved = (
-        np.column_stack(curves.values(points)) * units for points in (best, low, high, best + 1e-6)
-    )
-    slopes = (moved - estimate) / 1e-6
-    jacobians = curves.linearise(best)[2]
-    ellipsoid = np.linalg.pinv(jacobians @ jacobians.mT, hermitian=True, rtol=1e-11)
-    ellipsoid *= allowed[:, None, None] * slopes[:, None] * slopes[..., None]
-    sigma = curves.sigma * peak[:, 0]
-    fields = (estimate, low, high, at_bound, unbounded, signals, sigma, ellipsoid)
-    return [Pooled(*each) for each in zip(*fields, strict=True)]
+def _variances(noise: Noise, per_voxel: np.ndarray, voxels: int) -> tuple[np.ndarray, np.ndarray]:
+    """What the scan's noise leads one to expect. The curve's own residuals then set the sizes."""
+    together = min(np.prod([1 + 2 * rho for rho in noise.correlation]), voxels)
+    # Shared errors are common to a few hundred voxels.
+    shared = (noise.shared * noise.shared_levels) ** 2 / (1 + voxels / 300)
+    return (noise.sigma * noise.levels) ** 2 * together * per_voxel, shared

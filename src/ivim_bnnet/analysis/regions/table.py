@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivim_bnnet.analysis.regions.pooling import Pooled, fit_pooled, spare_volumes
+from ivim_bnnet.analysis.regions.posterior import (
+    Pooled,
+    can_measure_noise,
+    fit_pooled,
+    region_prior,
+)
 from ivim_bnnet.errors import InputError, InputWarning
+from ivim_bnnet.methods.flags import at_bound, vague
+from ivim_bnnet.physics.model import Role
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.regions import Coordinates, Regions
 from ivim_bnnet.result import Fit
@@ -86,7 +93,7 @@ def region_table(
     if empty := [name for name in fitted if name not in filled]:
         more = f" and {len(empty) - 10} more" if len(empty) > 10 else ""
         notes.append(f"These regions hold no fitted voxel: {', '.join(empty[:10])}{more}.")
-    if not spare_volumes(fit):
+    if not can_measure_noise(fit):
         notes.append(
             "The scan has no more volumes than the fit has parameters, so its noise cannot be "
             "measured: the regions have no interval, and their noise floor is not removed."
@@ -97,8 +104,9 @@ def region_table(
 def _rows(fit: Fit, name: str, at: Coordinates, drawn: int, pooled: Pooled | None) -> Iterator[Row]:
     status = fit.status[at]
     # Plain ASCII, since Excel does not take a CSV for UTF-8.
-    units = {p.name: p.unit.replace("²", "^2") for p in fit.model.parameters}
-    for i, parameter in enumerate(fit.model.names):
+    units = {p.name: p.unit.replace("²", "^2") for p in fit.model.quantities}
+    for parameter, *_ in fit.model.shown:
+        i = fit.model.names.index(parameter)
         values = fit.estimate[parameter][at]
         values = values[np.isfinite(values)]
         q1 = median = q3 = estimate = low = high = math.nan
@@ -109,11 +117,11 @@ def _rows(fit: Fit, name: str, at: Coordinates, drawn: int, pooled: Pooled | Non
         else:
             q1, median, q3 = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
             estimate, low, high = (float(x[i]) for x in (pooled.estimate, pooled.low, pooled.high))
-            note = _doubt(status, pooled, i)
+            note = _doubt(fit, status, pooled, i)
         yield {
             "region": name,
             "parameter": parameter,
-            "unit": units.get(parameter, "signal"),
+            "unit": units[parameter],
             "voxels": status.size,
             "median": median,
             "q1": q1,
@@ -128,14 +136,23 @@ def _rows(fit: Fit, name: str, at: Coordinates, drawn: int, pooled: Pooled | Non
         }
 
 
-def _doubt(status: np.ndarray, pooled: Pooled, index: int) -> str:
+def _doubt(fit: Fit, status: np.ndarray, pooled: Pooled, i: int) -> str:
     if np.mean(status & int(Status.NO_SIGNAL) != 0) > 0.5:
         return "most voxels have no signal"
-    if math.isnan(pooled.low[index]):
+    if math.isnan(pooled.low[i]):
         return "too few volumes for an interval"
-    if pooled.unbounded[index]:
-        return "not determined: the interval spans the bounds"
-    return "at a bound" if pooled.at_bound[index] else ""
+    name, value, std = fit.model.names[i], pooled.estimate[i], pooled.std[i]
+    if (span := region_prior(fit).get(name)) is None:
+        return ""
+    if name in fit.model.named(Role.PERFUSION) and std > vague(span) * value:
+        return "not determined by the data"
+    if at_bound(np, span, value, std, posterior=True):
+        return "at a bound"
+    # A posterior's quantile never quite touches a bound: near is within a twentieth of its width.
+    ends = np.array([span.low, pooled.low[i], pooled.high[i], span.high])
+    below, width, above = np.diff(np.log(ends) if span.log else ends)
+    touches = min(below, above) <= 0.05 * width
+    return "the interval ends at a bound" if touches else ""
 
 
 def region_difference(first: RegionTable, second: RegionTable) -> RegionTable:

@@ -1,0 +1,109 @@
+"""The posterior of each region's mean curve, by the engine of the voxel fit."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ivim_bnnet.analysis.regions.pooling import MeanCurve, mean_curve
+from ivim_bnnet.analysis.regions.scatter import weigh_curves
+from ivim_bnnet.methods.chunks import Table
+from ivim_bnnet.methods.contract import Problem, Solver
+from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.numerics.curves import Samples
+from ivim_bnnet.numerics.nodes import make_nodes
+from ivim_bnnet.physics import magnitude
+from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.model import Model
+from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.physics.priors import Prior, resolve_prior
+from ivim_bnnet.regions import Coordinates
+from ivim_bnnet.result import Fit
+from ivim_bnnet.runtime import one_blas_thread
+
+_FREEDOM = 2.0  # what the scan's noise says of a mean curve's, in samples
+_OWN_FLOOR_DOUBT = 0.03  # of a floor that comes from the region's own voxels
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """The fit to one region's mean signal. Arrays of (P,) follow `model.names`."""
+
+    estimate: np.ndarray  # the posterior mean
+    std: np.ndarray
+    low: np.ndarray  # NaN, like `high`, where nothing is left to measure noise by
+    high: np.ndarray
+    ellipsoid: np.ndarray  # (P, P): the covariance, scaled to the interval's level
+    signal: np.ndarray  # (fitted volumes,): the mean, floor included; NaN where no sample counts
+    weights: np.ndarray  # (fitted volumes,): the share of the region's samples that count
+    floor: float
+    coils: float
+
+    def expected(self, signal: np.ndarray) -> np.ndarray:
+        """What the mean of the region's samples scatters about, if `signal` is true."""
+        return magnitude.mean(np, signal, self.floor, magnitude.coils(self.coils))
+
+
+def region_prior(fit: Fit) -> Prior:
+    """The published networks default to their training ranges, which real tissue can lie outside."""
+    return resolve_prior("broad", fit.model) if fit.settings.prior is None else fit.prior
+
+
+def can_measure_noise(fit: Fit) -> bool:
+    """Whether the scan's noise was measured, or there are more volumes than a fit needs."""
+    acquisition = fit.samples.acquisition
+    needed = min(len(fit.model.parameters) + 1, acquisition.repeats.max() + 1)
+    return fit.samples.noise is not None or len(acquisition) > needed
+
+
+def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
+    """One result for each set of voxels. No set may be empty or hold an invalid voxel."""
+    from scipy.special import ndtri
+
+    if not regions:
+        return []
+    scan, prior, level = fit.samples, region_prior(fit), fit.settings.level
+    table, known = Table.of(scan), can_measure_noise(fit)
+    noise, ones = scan.noise, np.ones(len(scan.acquisition))
+    nodes = None
+    if noise is None and fit.noise == "rician" and known:
+        nodes = make_nodes(scan.acquisition, fit.model, prior)
+    members = (np.sort(np.ravel_multi_index(at, scan.shape, order=table.order)) for at in regions)
+    with one_blas_thread():
+        each = [mean_curve(table, rows, nodes) for rows in members]
+        curves = MeanCurve(*map(np.array, zip(*each, strict=True)))
+        coils = 1.0 if noise is None else noise.coils
+        signals, weights, sigma = weigh_curves(curves, scan.acquisition, coils, noise is not None)
+        of_means = Noise(
+            sigma=np.float32(sigma),
+            levels=ones,
+            floor=np.float32(curves.floor),
+            floor_levels=ones if noise is None else noise.floor_levels,
+            coils=coils,
+            floor_doubt=_OWN_FLOOR_DOUBT if noise is None else noise.floor_doubt,
+            shared=np.zeros(len(sigma), np.float32),
+            shared_levels=ones,
+            freedom=_FREEDOM if noise else 0.0,
+        )
+        solver = _solver(scan.acquisition, fit.model, prior, fit.noise, level)
+        found = solver.solve(Samples(np.float32(signals), np.float32(weights), of_means))
+    results, (rows, columns) = [], np.triu_indices(len(fit.model.names), 1)
+    for i, curve in enumerate(each):
+        estimate, std, low, high = (x[:, i].astype(float) for x in found[:4])
+        correlation = np.eye(len(std))
+        correlation[rows, columns] = correlation[columns, rows] = found.pairs[:, i]
+        ellipsoid = correlation * np.outer(std, std) * ndtri((1 + level) / 2) ** 2
+        spread = (x if known else x * np.nan for x in (std, low, high, ellipsoid))
+        signal = np.where(curve.kept > 0, curve.signal, np.nan)
+        results.append(Pooled(estimate, *spread, signal, curve.kept, float(curve.floor), coils))  # type: ignore[call-arg]
+    return results
+
+
+@functools.lru_cache(2)
+def _solver(
+    acquisition: Acquisition, model: Model, prior: Prior, noise: str, level: float
+) -> Solver:
+    """The default method's, whichever fitted the voxels."""
+    settings = Settings(model=model.name, level=level)
+    return settings.definition.prepare(Problem(acquisition, model, prior, noise, settings, False))

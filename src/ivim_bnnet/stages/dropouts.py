@@ -1,0 +1,234 @@
+"""Signal dropouts and shared errors, from the mean of each voxel's neighbourhood.
+
+Pulsation darkens smooth patches of single slices, and never brightens them. So the logarithm of a
+patch's mean either scatters about a smooth curve in b, by thermal noise and by errors that
+neighbours share, or it has lost an unknown share of its signal. The curve, the size of the shared
+errors and the chance of each loss are found in turns (expectation maximisation).
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.corrections import Dropouts
+from ivim_bnnet.numerics.free_curve import log_modes, project
+from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.runtime import on_all_cores
+from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.noise.floor import relative_variance
+from ivim_bnnet.stages.planes import apply, as_planes, axes_of, blur, interpolation, spacing_of
+
+_TURNS = 7
+_WIDTH = 1.5  # the std of a patch's Gaussian, in voxels
+_NEAR, _WIDE = 1.5, 2.5  # in patches
+# A sample's prior chance of a dropout is that of its neighbours in the slice, within these limits.
+_RAREST, _COMMONEST = 0.002, 0.6
+_LOST = 0.4  # the chance from which a sample is left out: keeping a dropout is the worse mistake
+_START = 0.02  # for the shared errors
+_MISFIT = 0.003  # of the smooth curve, in the logarithm
+
+
+class Patches(NamedTuple):
+    """Overlapping neighbourhoods on a coarse grid. Matrices go by the two axes of a slice."""
+
+    gather: list[np.ndarray]  # from voxels
+    scatter: list[np.ndarray]  # back to voxels
+    near: list[np.ndarray]  # over about the smallest dropout
+    wide: list[np.ndarray]  # over the distance in which shared errors change their size
+    thermal: np.ndarray  # the variance of a patch's mean over that of a voxel
+
+
+class Slice(NamedTuple):
+    """What one slice shows. Arrays on the grid of patches are 0 outside tissue."""
+
+    tissue: np.ndarray
+    chance: np.ndarray  # (volumes, ...): of a dropout
+    shared: np.ndarray  # the variance of the shared errors in each patch, times the next
+    evidence: np.ndarray
+    by_volume: (
+        np.ndarray
+    )  # (4, volumes): sums of weighted residuals and excess variance, and weights
+    deepest: np.ndarray  # (volumes,)
+
+
+def make_patches(scan: Scan, noise: Noise) -> Patches:
+    """A patch's Gaussian has a std of 1.5 voxels, and of 3.5 mm at least."""
+    sizes, spacing = as_planes(scan, scan.data).shape[2:], spacing_of(scan)[1:]
+    widths = np.clip(3.5 / spacing, _WIDTH, 6)
+    places = [
+        np.arange(0.5 * (n > 1), n, round(w * 4 / 3)) for n, w in zip(sizes, widths, strict=True)
+    ]
+    gather = [blur(p, np.arange(n), w) for p, n, w in zip(places, sizes, widths, strict=True)]
+    shares = []
+    for matrix, axis in zip(gather, axes_of(scan)[1:], strict=True):
+        lags = np.subtract.outer(*[np.arange(matrix.shape[1])] * 2)
+        shares.append(((matrix @ noise.correlation[axis] ** (lags**2)) * matrix).sum(axis=1))
+    steps = [np.arange(len(p)) for p in places]
+    near, wide = ([blur(s, s, width) for s in steps] for width in (_NEAR, _WIDE))
+    return Patches(
+        gather, [*map(interpolation, sizes, places)], near, wide, np.float32(np.outer(*shares))
+    )
+
+
+def leave_out_dropouts(scan: Scan) -> tuple[Scan, np.ndarray]:
+    """`scan` without its dropouts and with the shared errors in its `noise`, and the logarithm of
+    each volume's gain against the smooth curves."""
+    noise, measured = scan.noise, scan.corrections.noise
+    assert noise is not None and measured is not None
+    patches, planes = make_patches(scan, noise), as_planes(scan, scan.data)
+    found = on_all_cores(lambda z: _examine(scan, noise, patches, z), range(len(planes)))
+    tissue, chance, shared, evidence, by_volume, deepest = map(np.array, zip(*found, strict=True))
+    residual, weight, excess, certainty = by_volume.sum(axis=0)
+    if not tissue.any():
+        return scan, residual
+
+    # Where a patch says little, the scan as a whole decides. This is worth ten samples.
+    overall = max(shared.sum() / (evidence.sum() + 1e-20), 0)
+    prior = 10 / len(scan.acquisition) * np.median(evidence[tissue]) + 1e-20
+    local = (apply(patches.wide, shared) + prior * overall) / (
+        apply(patches.wide, evidence) + prior
+    )
+    size, shared_map = np.sqrt(np.maximum(local, 0)), np.empty_like(noise.sigma)
+    as_planes(scan, shared_map)[:] = apply(patches.scatter, np.float32(size))
+    noise = replace(noise, shared=shared_map, shared_levels=_profile(scan, excess, certainty))
+
+    lost = chance > _LOST
+    weights = scan.weights
+    if lost.any():
+        weights = (
+            np.ones_like(scan.data, np.float32) if weights is None else weights.copy(order="K")
+        )
+
+        def leave_out(plane: np.ndarray, chance: np.ndarray, lost: np.ndarray) -> None:
+            hit = np.flatnonzero(lost.any(axis=(1, 2)))
+            if hit.size:
+                plane[hit] *= apply(patches.scatter, np.float32(chance[hit])) <= _LOST
+
+        on_all_cores(leave_out, as_planes(scan, weights), chance, lost)
+    counts, areas = lost.sum(axis=(2, 3)), tissue.sum(axis=(1, 2))
+    dropouts = Dropouts(
+        share=float(counts.mean(axis=1).sum() / areas.sum()),
+        by_slice=(counts.T / np.maximum(areas, 1)).round(4).tolist(),
+        deepest=deepest.max(axis=0).astype(float).round(3).tolist(),
+    )
+    measured = replace(measured, shared=float(np.median(size[tissue])))
+    corrections = replace(scan.corrections, noise=measured, dropouts=dropouts)
+    gains = np.where(weight > 0, residual / (weight + 1e-20), np.nan)
+    return replace(scan, weights=weights, noise=noise, corrections=corrections), gains
+
+
+def bands(bvals: np.ndarray) -> np.ndarray:
+    """(2, volumes): each volume's share in low and in high b, whose errors have other causes."""
+    high = np.sqrt((bvals - bvals.min()) / np.ptp(bvals))
+    return np.float32([1 - high, high])
+
+
+def _profile(scan: Scan, excess: np.ndarray, certainty: np.ndarray) -> np.ndarray:
+    """The level of the shared errors in each volume: smooth in b, and 1 in the weighted mean."""
+    overall = excess.sum() / (certainty.sum() + 1e-20)
+    if overall < _MISFIT**2:
+        return np.ones_like(excess)
+    shares = bands(scan.acquisition.bvals)
+    normal = (shares * certainty) @ shares.T
+    ridge = 1e-3 * certainty.sum()
+    ends = np.linalg.solve(normal + ridge * np.eye(2), shares @ excess / overall + ridge)
+    return np.sqrt(np.clip(ends, 0.05, 20) @ shares)
+
+
+def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
+    plane = np.ascontiguousarray(as_planes(scan, scan.data)[z], np.float32)
+    sigma, floor = (
+        apply(patches.gather, as_planes(scan, x)[z]) for x in (noise.sigma, noise.floor)
+    )
+    # A voxel that is always zero was masked, and adds neither signal nor noise.
+    inside = np.float32(plane.any(axis=0))
+    area = apply(patches.gather, inside) + 1e-6
+    means, present = apply(patches.gather, plane) / area, np.ones((1, *area.shape), np.float32)
+    variance = sigma**2 * patches.thermal / area * np.float32(noise.levels[:, None, None] ** 2)
+    if scan.weights is not None:
+        weights = as_planes(scan, scan.weights)[z]
+        # A voxel's brightness stands in for its missing samples, so that gaps darken no patch.
+        have = np.float32(weights > 0)
+        gaps = np.flatnonzero(((1 - have) * inside).any(axis=(1, 2)))
+        brightness = np.abs(plane).sum(axis=0) / (have.sum(axis=0) + 1e-6)
+        present = np.ones_like(means)
+        seen = apply(patches.gather, have[gaps] * brightness) + 1e-20
+        present[gaps] = seen / (apply(patches.gather, brightness) + 1e-20)
+        means[gaps] /= present[gaps]
+        variance /= np.maximum(present, 0.05)
+    peak = np.abs(means * (present > 0.5)).max(axis=0)
+    tissue = (peak**2 > floor**2 * 1.3 + 2 * sigma**2) & (area > 0.3)
+    tissue &= (present > 0.5).mean(axis=0) > 0.5
+
+    def on_grid(values: np.ndarray) -> np.ndarray:
+        grid = np.zeros((*values.shape[:-1], tissue.size), np.float32)
+        grid[..., cells] = values
+        return grid.reshape(*values.shape[:-1], *tissue.shape)
+
+    def of(grid: np.ndarray) -> np.ndarray:
+        return grid.reshape(*grid.shape[:-2], -1).take(cells, axis=-1)
+
+    cells, volumes = np.flatnonzero(tissue), len(plane)
+    if not cells.size:
+        blank = np.zeros(tissue.shape, np.float32)
+        return Slice(
+            tissue,
+            np.zeros(means.shape, np.float16),
+            blank,
+            blank,
+            np.zeros((4, volumes)),
+            np.zeros(volumes),
+        )
+    modes, unit = log_modes(scan.acquisition), of(peak)
+    # Signed data have no floor to keep the logarithm finite, so they get one.
+    level = np.hypot(of(means), np.maximum(of(sigma) - of(floor), 1e-3 * unit)) / unit
+    logs, variance, known = np.log(level) - modes.centre, of(variance) / unit**2, of(present) > 0.5
+    floors = of(floor) / unit * np.float32(noise.floor_levels[:, None]) + 1e-6
+    near_area = of(apply(patches.near, np.float32(tissue)))
+    ridge = 1 / modes.spectrum[:, None]
+    shared, chance = np.full(cells.size, _START**2, np.float32), np.zeros_like(logs)
+    thermal, prior = variance / level**2, np.float32(0.1)
+    for turn in range(_TURNS):
+        own = thermal + (shared + _MISFIT**2)
+        precision = (1.0001 - chance) * known / own
+        fitted, spread = project(modes.basis, logs, precision, ridge)
+        if turn < 3:  # by then the curve is close enough for this
+            level = np.exp(np.clip(fitted + modes.centre, -7, 2))
+            thermal = variance / level**2 * relative_variance(level, floors, noise.coils)
+        # As if each sample had not helped to fit the curve.
+        apart = 1 / np.maximum(1 - precision * spread, 0.01)
+        error = (logs - fitted) * apart
+        total = thermal + (shared + _MISFIT**2) + spread * apart
+        squares = error**2 / total
+        # A dropout keeps any share of the signal with equal chance. Rarely, a sample is too bright.
+        dark = np.exp(np.minimum(error, 0)) / (
+            1 + np.exp(np.clip(1.7 * error / np.sqrt(total), -20, 20))
+        )
+        odds = (
+            (prior * dark + 1e-6) * np.sqrt(2 * np.pi * total) * np.exp(np.minimum(squares / 2, 40))
+        )
+        chance = odds / (odds + 1 - prior) * known
+        around = of(apply(patches.near, on_grid(chance))) / near_area
+        prior = np.clip(around, _RAREST, _COMMONEST)
+        # Fisher scoring for the shared variance, among the samples that count.
+        weight = (1 - chance) * known / (total**2 * apart)
+        excess = weight * (shared + (error**2 - total) / apart)
+        sums = on_grid(
+            np.stack([excess.sum(axis=0), weight.sum(axis=0)])
+            * (shared + thermal.mean(axis=0)) ** 1.5
+        )
+        if turn:
+            top, bottom = of(apply(patches.wide, sums))
+            shared = np.clip(top / (bottom + 1e-20), 0, 0.25)
+    scale = (shared + thermal.mean(axis=0)) ** 1.5
+    kept = (1 - chance) * known * unit
+    by_volume = [kept * (logs - fitted), kept, excess * scale, weight * scale]
+    deepest = ((1 - np.exp(np.minimum(error, 0))) * (around > 0.8)).max(axis=1)
+    return Slice(
+        tissue,
+        on_grid(chance).astype(np.float16),
+        *sums,
+        np.sum(by_volume, axis=2, dtype=float),
+        deepest,
+    )

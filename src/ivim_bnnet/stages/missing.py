@@ -1,0 +1,112 @@
+"""Samples that hold no measurement: not finite, zero-filled, or cut off at either end."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.corrections import Missing
+from ivim_bnnet.runtime import on_all_cores
+from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.planes import apply, as_planes, blur
+
+# Where more than this share of a neighbourhood is cut off, the samples that are left are a biased
+# choice and go too. Below it, a cut sample is close to its bound and can stand there.
+_CROWDED = 0.25
+
+
+class _Limits(NamedTuple):
+    top: float | None  # the value at which samples are clipped
+    least: float  # the smallest value above 0
+    rounded: bool  # zeros come from rounding, and are as common as that value
+
+
+def leave_out_missing(scan: Scan, bounds: bool) -> Scan:
+    """Finite data, with the weight 0 for what is missing. `bounds` looks for more than NaN."""
+    planes = as_planes(scan, scan.data)
+    with np.errstate(invalid="ignore"):
+        ends = np.array(
+            on_all_cores(lambda plane: (plane.min(), plane.max(), not plane.all()), planes)
+        )
+    finite = np.isfinite(ends).all(axis=1)
+    limits = _limits(planes, ends[:, 1]) if bounds else None
+    suspect = ~finite
+    if limits is not None:
+        suspect |= (ends[:, 2] > 0) | (ends[:, 1] == limits.top)
+    found = on_all_cores(lambda z: _inspect(planes[z], limits), np.flatnonzero(suspect))
+    found = {z: each for z, each in zip(np.flatnonzero(suspect), found, strict=True) if each}
+    if not found:
+        return scan
+    data = scan.data.astype(np.float32)
+    weights = np.ones_like(data) if scan.weights is None else scan.weights.copy(order="K")
+    for z, (lost, raised, _) in found.items():
+        plane = as_planes(scan, data)[z]
+        plane[lost], as_planes(scan, weights)[z][lost] = 0, 0
+        if limits is not None:
+            plane[raised] = 0.75 * limits.least  # about the mean of magnitudes below a threshold
+    tissue = len(scan.acquisition) * max(1, sum(on_all_cores(_count_tissue, as_planes(scan, data))))
+    absent, clipped, thresholded = (sum(counts for *_, counts in found.values()) / tissue).tolist()
+    missing = Missing(min(absent, 1), min(clipped, 1), min(thresholded, 1), limits and limits.top)
+    corrections = replace(scan.corrections, missing=missing)
+    return replace(scan, data=data, weights=weights, corrections=corrections)
+
+
+def _tissue(plane: np.ndarray) -> np.ndarray:
+    """Roughly, and only to count in: air is far below a slice's mean."""
+    brightness = np.abs(plane).max(axis=0)
+    return brightness > 0.5 * brightness.mean()
+
+
+def _count_tissue(plane: np.ndarray) -> int:
+    return np.count_nonzero(_tissue(plane))
+
+
+def _limits(planes: np.ndarray, peaks: np.ndarray) -> _Limits:
+    brightest = planes[np.argmax(np.where(np.isfinite(peaks), peaks, np.inf))]
+    values = np.unique_counts(brightest[brightest >= 0.97 * _finite(brightest).max()])
+    values, counts = (each[np.isfinite(values[0])] for each in values)
+    # Measured values run up to a clipping level, and pile up on it.
+    piled = len(values) > 3 and counts[-1] >= max(10, 5 * counts[:-1].max())
+    some = _finite(planes[:: max(1, len(planes) // 3), :, :: 1 + planes.shape[2] // 64])
+    least = float(some[some > 0].min(initial=np.inf))
+    return _Limits(
+        float(values[-1]) if piled else None,
+        least,
+        np.count_nonzero(some == least) > 10 and np.count_nonzero(some == 2 * least) > 10
+        and not ((least < some) & (some < 1.9 * least)).any(),
+    )  # fmt: skip
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+
+
+def _inspect(plane: np.ndarray, limits: _Limits | None) -> tuple[np.ndarray, ...] | None:
+    """For a slice, (volumes, rows, columns): what to leave out, the zeros that stand for a small
+    value, and how many samples in tissue are absent, clipped and thresholded."""
+    absent = ~np.isfinite(plane)
+    plane = _finite(plane)
+    lost, raised, clipped = absent.copy(), np.zeros_like(absent), np.zeros_like(absent)
+    cut = raised
+    if limits is not None:
+        matrices = [blur(np.arange(n), np.arange(n), 1.2) for n in plane.shape[1:]]
+        inside = plane.any(axis=0)  # a voxel that is always zero was masked
+        area = apply(matrices, np.float32(inside)) + 1e-6
+        if (zero := (plane == 0) & inside & ~absent).any():
+            share = apply(matrices, np.float32(zero)) / area
+            around = apply(matrices, np.abs(plane)) / (area * (1.001 - share))
+            # Noise can take a sample below a threshold, or round it to zero, only in the dark.
+            dark = around < (10 if limits.rounded else 3) * limits.least
+            filled = zero & (~dark | (share > 0.8))
+            cut = zero & dark & (not limits.rounded)
+            crowded = (share > _CROWDED) & inside & (~dark | (not limits.rounded))
+            raised, absent = cut & ~crowded, absent | filled & ~cut
+            lost |= filled | crowded
+        if limits.top is not None and (clipped := plane >= limits.top).any():
+            crowded = apply(matrices, np.float32(clipped)) > _CROWDED
+            # A voxel that is clipped again and again may lie far above the level.
+            lost |= crowded & (plane > 0.7 * limits.top) | clipped & (clipped.sum(axis=0) > 1)
+    if not (lost.any() or raised.any() or clipped.any()):
+        return None
+    tissue = _tissue(plane)
+    return lost, raised, np.array([np.count_nonzero(x & tissue) for x in (absent, clipped, cut)])

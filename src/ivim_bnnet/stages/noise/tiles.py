@@ -1,0 +1,91 @@
+"""Small tiles of a scan, in which thermal noise shows as what differs between neighbours.
+
+Dropouts, drift and shared errors are smooth, so they hardly touch those differences.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.numerics.free_curve import Modes, project
+from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.planes import as_planes
+
+SIDE = 4
+_SAMPLES = 1_500_000  # enough for any noise map; larger scans leave gaps between their tiles
+
+
+class Tiles(NamedTuple):
+    """T tiles on a grid of `places`. Arrays have tiles on their last axis."""
+
+    values: np.ndarray  # (volumes, SIDE, SIDE, T), with a peak of 1
+    weights: np.ndarray | None  # as `values`
+    unit: float  # of `values`
+    places: list[np.ndarray]  # of the grid's centres on each axis of `as_planes`, in voxels
+    index: np.ndarray  # (T,): on that grid
+
+    @property
+    def means(self) -> np.ndarray:
+        """(volumes, T)."""
+        return self.values.mean(axis=(1, 2))
+
+    def choose(self, which: np.ndarray) -> "Tiles":
+        """Some of the tiles."""
+        weights = None if self.weights is None else self.weights[..., which]
+        return self._replace(
+            values=self.values[..., which], weights=weights, index=self.index[which]
+        )
+
+
+def cut_tiles(scan: Scan) -> Tiles | None:
+    """The tiles in which every voxel has data, or None if the slices are too small for any."""
+    planes = as_planes(scan, scan.data)
+    if min(planes.shape[2:]) < SIDE:
+        return None
+    stride = SIDE * min(max(1, math.isqrt(planes.size // _SAMPLES)), 3)
+    starts = [np.arange((n - SIDE) % stride // 2, n - SIDE + 1, stride) for n in planes.shape[2:]]
+    slices = np.arange(len(planes))[:: 1 + planes.size // (36 * _SAMPLES // 2)]
+    rows, columns = (start + np.arange(SIDE)[:, None] for start in starts)
+
+    def gather(planes: np.ndarray) -> np.ndarray:
+        parts = [planes[z][:, rows][..., columns].transpose(0, 1, 3, 2, 4) for z in slices]
+        return np.stack(parts, 3, dtype=np.float32).reshape(len(planes[0]), SIDE, SIDE, -1)
+
+    values = gather(planes)
+    weights = None if scan.weights is None else gather(as_planes(scan, scan.weights))
+    unit = float(np.abs(values).max()) or 1.0
+    values /= unit
+    places = [slices, *(start + (SIDE - 1) / 2 for start in starts)]
+    tiles = Tiles(values, weights, unit, places, np.arange(values.shape[-1]))
+    whole = (values.max(axis=0) > values.min(axis=0)).all(axis=(0, 1))
+    return tiles if whole.all() else tiles.choose(whole)
+
+
+def detail(
+    tiles: Tiles, modes: Modes, variance: np.ndarray, trust: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What is left of each sample without its tile's mean and its voxel's curve, and the share of
+    the noise's variance that this keeps, (volumes, T).
+
+    `variance` is the noise's, (volumes, T), and `trust` is 0 for a tile's volume that is left out.
+    """
+    values = tiles.values - tiles.means[:, None, None]
+    # Tissue varies along a mode in proportion to how much the tile varies at all. The factor is
+    # generous, since a tile may vary in D or f alone.
+    excess = np.einsum("vyxt,vyxt->vt", values, values) / SIDE**2 - variance
+    varies = np.maximum((trust * excess).sum(axis=0), 0) * 20 * modes.spectrum[:, None]
+    free = varies > 0.2 * variance.mean(axis=0)
+    free &= np.arange(len(free))[:, None] < np.maximum(trust.sum(axis=0) - 2, 1)
+    used = max(1, free.any(axis=1).sum())
+    precision = trust / variance
+    ridge = np.where(free[:used], 1e-6, 1e4) * (precision.max(axis=0) + 1)
+    fitted, spread = project(modes.basis[:, :used], values, precision, ridge)
+    return values - fitted, np.clip(1 - precision * spread, 0, 1)
+
+
+def semivariance(residuals: np.ndarray, lag: int, axis: int) -> np.ndarray:
+    """(volumes, T): half the mean square of the differences at `lag` along axis 1 or 2."""
+    along = np.swapaxes(residuals, 1, axis)
+    steps = along[:, lag:] - along[:, :-lag]
+    return np.einsum("vyxt,vyxt->vt", steps, steps) / (2 * SIDE * (SIDE - lag))
