@@ -178,7 +178,10 @@ def test_a_table_lists_every_curve_and_does_not_speak_of_images(estimator, page)
     last = re.search(r"<th>rat 29</th>.*?<b>(.*?)</b>", text, re.DOTALL)[1]
     assert float(last) == pytest.approx(1e3 * fit.estimate["D"][29], rel=5e-3)
     assert paragraph(text).startswith("30 diffusion decay curves (104 samples;")
-    assert not re.search("image|voxel|volume|motion", paragraph(text)) and "<canvas" not in text
+    said = paragraph(text) + re.sub(
+        "<[^>]*>", "", section(text, "curves") + section(text, "verdict")
+    )
+    assert not re.search("image|voxel|volume|motion", said)
 
 
 def test_a_scan_without_signal_still_gets_its_page(estimator, opened):

@@ -23,6 +23,11 @@ class Loss(NamedTuple):
     deepest: float
 
 
+def nouns(fit: Fit) -> tuple[str, str]:
+    """What is fitted, and what it is measured in: a table has neither voxels nor volumes."""
+    return ("voxel", "volume") if fit.status.ndim > 1 else ("curve", "sample")
+
+
 def volume_numbers(fit: Fit) -> np.ndarray:
     """The number that each fitted volume has in the input."""
     return np.flatnonzero(fit.used) if fit.scan is None else fit.scan.volumes

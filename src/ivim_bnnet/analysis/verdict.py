@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ivim_bnnet.analysis.caveats import held_by_prior, perfusion_label
-from ivim_bnnet.analysis.narrative import volume_numbers, what_was_done
+from ivim_bnnet.analysis.narrative import nouns, volume_numbers, what_was_done
 from ivim_bnnet.formatting import number, percent
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
@@ -51,7 +51,7 @@ def summarise(fit: Fit, warnings: Sequence[str] = ()) -> dict[str, Any]:
     if (vague := share(Status.DSTAR_UNDETERMINED)) > 0.5:  # usual, so no part of the verdict
         doubts.append(
             f"The data do not determine {perfusion_label(fit.model)} in {percent(vague)} of the "
-            "voxels. There, rely on regions."
+            + ("voxels. There, rely on regions." if fit.status.ndim > 1 else "curves.")
         )
     return {"verdict": verdict, "doubts": doubts, "done": what_was_done(fit), **figures}
 
@@ -73,8 +73,9 @@ def _median(values: np.ndarray) -> float | None:
 
 def _findings(fit: Fit, figures: dict[str, Any]) -> tuple[list[str], list[str]]:
     """What makes the scan unusable, and what calls for care."""
+    noun, part = nouns(fit)
     if not figures["voxels"]:
-        return ["No voxel has signal above the noise. Check the mask and the b-values."], []
+        return [f"No {noun} has signal above the noise. Check the mask and the b-values."], []
     faults: list[str] = []
     doubts: list[str] = []
     volumes = int(fit.used.sum())
@@ -82,28 +83,28 @@ def _findings(fit: Fit, figures: dict[str, Any]) -> tuple[list[str], list[str]]:
         doubts.append("The noise could not be measured, so neither could the quality of the fit.")
     elif (strength := figures["snr"] * math.sqrt(volumes)) < _WEAK:
         (faults if strength < _TOO_WEAK else doubts).append(
-            f"The signal is weak: a median SNR of {number(figures['snr'], 2)} in {volumes} volumes "
-            "says little about single voxels. Rely on regions."
+            f"The signal is weak: a median SNR of {number(figures['snr'], 2)} in {volumes} {part}s "
+            f"says little about single {noun}s.{' Rely on regions.' * (fit.status.ndim > 1)}"
         )
     if (poor := figures["poor_fit"]) > _POOR_FIT:
         (faults if poor > _TOO_POOR_FIT else doubts).append(
-            f"The {fit.model.name} model fits poorly in {percent(poor)} of the voxels. Look at the "
-            "residuals for motion, a corrupt volume or wrong b-values."
+            f"The {fit.model.name} model fits poorly in {percent(poor)} of the {noun}s. Look at "
+            f"the residuals for motion, a corrupt {part} or wrong b-values."
         )
     if figures["at_bound"] > 0.25:
         held = held_by_prior(fit, fit.has_signal)
         if (share := np.any(list(held.values()), axis=0).mean()) > 0.25:
             worst = max(fit.model.parameters, key=lambda p: held[p.name].sum())
             doubts.append(
-                f"In {percent(share)} of the voxels a parameter, most often {worst.label}, is at a "
-                "bound of the prior, which then sets its value."
+                f"In {percent(share)} of the {noun}s a parameter, most often {worst.label}, is "
+                "at a bound of the prior, which then sets its value."
             )
     masked = (fit.status & int(Status.OUTSIDE_MASK)).any()
     silent = figures["no_signal"] / (figures["no_signal"] + figures["voxels"])
     if masked and silent > 0.25:
         doubts.append(f"Inside the mask, {percent(silent)} of the voxels have no signal.")
     if caveat := fit.settings.definition.caveat:
-        doubts.append(f"{caveat} Use the default method for error bars on voxels.")
+        doubts.append(f"{caveat} Use the default method for error bars on {noun}s.")
     return faults, doubts
 
 

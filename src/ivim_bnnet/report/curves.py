@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.analysis.caveats import Caveat, caveats
-from ivim_bnnet.analysis.narrative import volume_numbers
+from ivim_bnnet.analysis.narrative import nouns, volume_numbers
 from ivim_bnnet.analysis.regions.table import RegionTable
 from ivim_bnnet.formatting import number, percent
 from ivim_bnnet.physics.status import Status
@@ -124,7 +124,7 @@ def _means(data: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def volume_tips(fit: Fit) -> list[str]:
     """What a tooltip calls each fitted volume."""
     pairs = zip(volume_numbers(fit), fit.bvals[fit.used], strict=True)
-    return [f"volume {volume}, b = {b:g}" for volume, b in pairs]
+    return [f"{nouns(fit)[1]} {volume}, b = {b:g}" for volume, b in pairs]
 
 
 def curve_chart(fit: Fit, curve: Curve) -> Chart:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ivim_bnnet.analysis.caveats import Caveat, caveats, status_words
+from ivim_bnnet.analysis.narrative import nouns
 from ivim_bnnet.analysis.regions.table import RegionTable
 from ivim_bnnet.analysis.verdict import summarise
 from ivim_bnnet.errors import InputError
@@ -92,7 +93,8 @@ def write_report(
         title=title,
         overview=quote(overview or "").lstrip("/"),
         fit=fit,
-        noun="voxels" if viewer.view else "curves",
+        noun=nouns(fit)[0],
+        part=nouns(fit)[1],
         level=f"{fit.settings.level * 100:g}%",
         summary=summary,
         median_notes=_median_notes(fit, sample),
@@ -108,7 +110,9 @@ def write_report(
         dropouts=by_volume.dropout_rows(fit, pooled),
         volume_charts=by_volume.volume_charts(fit),
         sampled=sample[0].size,
-        residuals=[] if quartiles is None else residuals.residual_charts(fit, quartiles),
+        residuals=[]
+        if quartiles is None
+        else residuals.residual_charts(fit, quartiles, sample[0].size),
         correlations=_correlations(fit, sample),
         settings=settings_table(fit),
         methods=methods_paragraph(

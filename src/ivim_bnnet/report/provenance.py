@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from ivim_bnnet.analysis.narrative import nouns
 from ivim_bnnet.formatting import count, numbered, percent
 from ivim_bnnet.physics.acquisition import COLUMNS
 from ivim_bnnet.physics.model import Parameter, Role
@@ -19,7 +20,7 @@ _ROLES = {"prior": "The prior was", "bounds": "The bounds were"}
 def methods_paragraph(fit: Fit, regions: bool, excluded: Sequence[int] = ()) -> str:
     """The analysis in a few sentences. `excluded` are volumes that the user took out."""
     image = fit.status.ndim > 1
-    noun, part = ("voxel", "volume") if image else ("curve", "sample")
+    noun, part = nouns(fit)
     data = "Diffusion-weighted images" if image else count(fit.status.size, "diffusion decay curve")
     sentences = [
         f"{data} ({_protocol(fit, part)}) {'was' if fit.status.shape == (1,) else 'were'} "

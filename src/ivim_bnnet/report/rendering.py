@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from ivim_bnnet.analysis.verdict import VERDICTS
-from ivim_bnnet.formatting import number, percent
+from ivim_bnnet.formatting import count, number, percent
 
 
 @functools.cache
@@ -20,7 +20,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, percent=percent, grouped="{:,}".format)
+    environment.filters.update(count=count, number=number, percent=percent, grouped="{:,}".format)
     environment.filters["tick"] = lambda value: f"{value:.6g}".replace("-", "−")
     environment.globals["VERDICTS"] = VERDICTS
     return environment

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ivim_bnnet.analysis.narrative import volume_numbers
+from ivim_bnnet.analysis.narrative import nouns, volume_numbers
 from ivim_bnnet.regions import Coordinates
 from ivim_bnnet.report.charts import WIDE, Chart, ticks_around
 from ivim_bnnet.report.curves import volume_tips
@@ -49,14 +49,15 @@ def residual_quartiles(fit: Fit, at: Coordinates) -> np.ndarray | None:
     return np.take_along_axis(ordered, np.rint(places).astype(int), axis=0)
 
 
-def residual_charts(fit: Fit, quartiles: np.ndarray) -> list[Chart]:
+def residual_charts(fit: Fit, quartiles: np.ndarray, voxels: int) -> list[Chart]:
     """The residuals by volume, where motion shows, and by b, where misfit does."""
     reach = max(np.abs(np.nan_to_num(quartiles)).max(), 1)
     y_ticks, median = ticks_around(-reach, reach, most=6), quartiles[1]
     tips = np.array([f"{tip}: {x:+.2f} σ" for tip, x in zip(volume_tips(fit), median, strict=True)])
-    far, charts = np.abs(median) > 1, []
+    # The median of few voxels scatters by 1.25 σ / √voxels, even in a sound volume.
+    far, charts = np.abs(median) > max(1, 3 * 1.25 / voxels**0.5), []
     shells = fit.samples.acquisition.shells
-    for title, x in (("volume", volume_numbers(fit)), ("b (s/mm²)", shells.nominal)):
+    for title, x in ((nouns(fit)[1], volume_numbers(fit)), ("b (s/mm²)", shells.nominal)):
         chart = Chart(title, "(data − fit) / σ", ticks_around(0, x, most=8), y_ticks, WIDE)
         chart.line("zero", chart.x_ticks[[0, -1]], [0, 0])
         chart.bars("spread", x, quartiles[0], quartiles[2])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ivim_bnnet.analysis.narrative import nouns
 from ivim_bnnet.formatting import numbered
 from ivim_bnnet.regions import Coordinates
 from ivim_bnnet.report.charts import ticks_around
@@ -55,12 +56,12 @@ def make_dots(fit: Fit, averaged: bool) -> Dots:
 def describe(fit: Fit, dots: Dots) -> dict[str, Any]:
     """What the page needs to know to draw any voxel's chart."""
     scan, tips = fit.samples, volume_tips(fit)
-    b, series = scan.acquisition.bvals, dots.series
+    b, series, part = scan.acquisition.bvals, dots.series, nouns(fit)[1]
 
     def tip(volumes: np.ndarray) -> str:
         if volumes.size == 1:
             return tips[volumes[0]]
-        return f"b = {b[volumes].mean():.4g}, mean of {numbered('volume', scan.volumes[volumes])}"
+        return f"b = {b[volumes].mean():.4g}, mean of {numbered(part, scan.volumes[volumes])}"
 
     return {
         "ticks": ticks_around(0, b, most=6).tolist(),

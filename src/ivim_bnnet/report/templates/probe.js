@@ -43,9 +43,9 @@ function signalsOf(arrays, i) {
 }
 
 function roundTicks(low, high) {
-  const rough = (high - low || 1) / 5, power = 10 ** Math.floor(Math.log10(rough));
+  const rough = (high - low || 1) / 6, power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((each) => each * power >= rough);
-  const first = Math.floor(low / step + 0.02), last = Math.max(Math.ceil(high / step), first + 1);
+  const first = Math.floor(low / step + 0.02), last = Math.max(Math.ceil(high / step - 0.1), first + 1);
   return Array.from({ length: last - first + 1 }, (_, n) => +((first + n) * step).toPrecision(6));
 }
 
