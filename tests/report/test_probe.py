@@ -155,13 +155,14 @@ def test_the_main_direction_is_red_green_or_blue(exact, opened):
 
 
 def test_a_value_at_a_bound_or_undetermined_says_so(exact, opened):
-    fit, at = exact("biexp"), (2, 2, 0)
+    fit, at = exact("t2"), (2, 2, 0)
+    fit.std["T2blood"][at] = fit.estimate["T2blood"][at]
     fit.estimate["D"][at] = fit.low["f"][at] = 0
     fit.status[at] = ivim.Status.AT_BOUND | ivim.Status.DSTAR_UNDETERMINED
     shown = opened(fit)
-    notes = ["at a bound", "interval ends at a bound", "not determined", ""]
+    notes = ["at a bound", "interval ends at a bound", "not determined", "", "not determined", ""]
     assert [row[3] for row in choose(shown, at)["rows"]] == notes
-    assert [row[3] for row in choose(shown, (2, 3, 0))["rows"]] == [""] * 4
+    assert [row[3] for row in choose(shown, (2, 3, 0))["rows"]] == [""] * 6
 
 
 def test_the_keyboard_reaches_voxels_outlines_dots_and_the_methods(phantom, fit, opened):

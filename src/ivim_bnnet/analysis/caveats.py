@@ -7,7 +7,6 @@ import numpy as np
 
 from ivim_bnnet.methods import flags
 from ivim_bnnet.physics.model import Model, Role
-from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
 
@@ -30,12 +29,14 @@ class Caveat(enum.IntEnum):
 
 def caveats(fit: Fit, at: Any) -> dict[str, np.ndarray]:
     """For each parameter, the Caveat of each of the voxels `at`."""
-    status, found = fit.status[at], {}
-    vague = _undetermined(fit, at)
+    found, flagged = {}, _undetermined(fit, at)
     for (name, span), bound in zip(fit.prior.items(), _at_bound(fit, at), strict=True):
-        ends = _touches(span, fit.low[name][at]) | _touches(span, fit.high[name][at])
+        first = fit.low[name][at] <= span.at(np, _TOUCHES)
+        last = fit.high[name][at] >= span.at(np, 1 - _TOUCHES)
+        # What spans orders of magnitude, such as the T2 of blood, is judged like a perfusion rate.
+        vague = flagged[name] if name in flagged else span.log & _vague(fit, name, at)
         found[name] = np.select(
-            [vague.get(name, np.zeros(status.shape, bool)), bound, ends],
+            [vague | (first & last), bound, first | last],
             [Caveat.UNDETERMINED, Caveat.AT_BOUND, Caveat.INTERVAL_AT_BOUND],
         ).astype(np.uint8)
     return found
@@ -68,8 +69,8 @@ def status_words(model: Model, status: int) -> str:
     return Status(status).meaning.replace("D*", perfusion_label(model))
 
 
-def _touches(span: Range, values: np.ndarray) -> np.ndarray:
-    return (values <= span.at(np, _TOUCHES)) | (values >= span.at(np, 1 - _TOUCHES))
+def _vague(fit: Fit, name: str, at: Any) -> np.ndarray:
+    return fit.std[name][at] > flags.vague(fit.prior[name]) * fit.estimate[name][at]
 
 
 def _at_bound(fit: Fit, at: Any) -> list[np.ndarray]:
@@ -86,9 +87,6 @@ def _at_bound(fit: Fit, at: Any) -> list[np.ndarray]:
 def _undetermined(fit: Fit, at: Any) -> dict[str, np.ndarray]:
     """One bit serves all the perfusion rates. It goes to each of them if no std tells which."""
     flagged = fit.status[at] & int(Status.DSTAR_UNDETERMINED) != 0
-    vague = {
-        name: fit.std[name][at] > flags.vague(fit.prior[name]) * fit.estimate[name][at]
-        for name in fit.model.named(Role.PERFUSION)
-    }
+    vague = {name: _vague(fit, name, at) for name in fit.model.named(Role.PERFUSION)}
     unexplained = ~np.any(list(vague.values()), axis=0)
     return {name: flagged & (own | unexplained) for name, own in vague.items()}
