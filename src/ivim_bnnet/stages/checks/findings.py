@@ -168,7 +168,7 @@ def _curve(drawn: Drawn, curve: MeanCurve, tell: Advice) -> list[Finding]:
     if rounded.score > 1 and risen.score <= 1:
         return [advice.rounded(rounded.text, clear=True)]
 
-    findings, foreign = _pictures(drawn, curve, tell)
+    findings, foreign = _pictures(drawn, curve, odd, tell)
     if rounded.score > DOUBT and not strong:
         return [*findings, advice.rounded(rounded.text, clear=False)]
     odd = [each for each in odd if each.volume not in foreign]
@@ -183,13 +183,16 @@ def _curve(drawn: Drawn, curve: MeanCurve, tell: Advice) -> list[Finding]:
     return findings
 
 
-def _pictures(drawn: Drawn, curve: MeanCurve, tell: Advice) -> tuple[list[Finding], list[int]]:
+def _pictures(
+    drawn: Drawn, curve: MeanCurve, odd: list[Odd], tell: Advice
+) -> tuple[list[Finding], list[int]]:
     """The findings, and the volumes that clearly show another picture."""
     if len(drawn.voxels) < values.MANY_VOXELS or curve.mean.size < 4:
         return [], []
     scores = values.foreign_pictures(drawn.voxels, curve.bvals)
     foreign = np.flatnonzero(scores > 1).tolist()
     findings = [tell.corrupt(foreign, "picture", clear=True)] if foreign else []
+    scores[[each.volume for each in odd]] = 0  # those are named anyway
     if moved := np.flatnonzero((scores > 0.5) & (scores <= 1)).tolist():
         findings.append(tell.moved(moved))
     return findings, foreign
