@@ -198,6 +198,8 @@ def test_other_data_sets_and_users_files_are_spared(tmp_path):
     before = contents(tmp_path)
     assert study(bids, bids) == study(bids, other) == study(bids, bids / "dwi.bval") == 2
     assert study(bids, out, "--participant-label", "99") == study(out, bids) == 2
+    (tmp_path / "loop").symlink_to("loop")
+    assert study(bids, tmp_path / "loop") == study(bids, tmp_path / "loop/out") == 2
     assert contents(tmp_path) == before
 
     assert study(bids, out) == 0

@@ -46,6 +46,15 @@ def files_in(folder: Path) -> list[str]:
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
 
+def check_writable(out: Path, how: str = "with -o") -> None:
+    """Refuse a folder that can be neither written to nor made. `how` the user names one."""
+    nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise InputError(f"{nearest}: This is not a folder. Give a folder {how}.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{nearest}: This folder cannot be written to. Give another {how}.")
+
+
 def check_output(
     out: Path,
     record: str,
@@ -55,11 +64,7 @@ def check_output(
     names: Collection[str] = (),
 ) -> None:
     """Refuse if `record` and the files `names` cannot be put into `out`. Writes nothing."""
-    nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        raise InputError(f"{nearest}: This is not a folder. Give a folder with -o.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"{nearest}: This folder cannot be written to. Give another with -o.")
+    check_writable(out)
     # In this order, since another run may be moving in: it lists a file before that appears.
     present = [name for name in (record, *names) if os.path.lexists(out / name)]
     listed = _listed(out, record)

@@ -180,8 +180,6 @@ def write_record(path: Path, record: Record) -> None:
 
 def read_record(path: Path) -> Record:
     """The fit.json of this or an earlier release."""
-    from cattrs import BaseValidationError, transform_error
-
     content = read_json(path)
     if not isinstance(found := content.get("format_version"), int):
         raise InputError(f"{path}: This is damaged, or is not the record of a fit.")
@@ -193,6 +191,8 @@ def read_record(path: Path) -> Record:
     # The first release kept a method's details among the other keys, and had no stages.
     others = content.keys() - {f.name for f in fields(Record)}
     content.setdefault("details", {key: content[key] for key in sorted(others)})
+    from cattrs import BaseValidationError, transform_error
+
     try:
         record = _converter().structure(content, Record)
     except BaseValidationError as error:

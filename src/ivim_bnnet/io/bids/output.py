@@ -1,6 +1,5 @@
 """The derivatives data set of a study: names and sidecars, after the BEP016 draft."""
 
-import os
 import re
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.bids.layout import BidsFile
-from ivim_bnnet.io.folder import claimed, read_json, real, staged, write_json
+from ivim_bnnet.io.folder import check_writable, claimed, read_json, real, staged, write_json
 from ivim_bnnet.io.record import Record
 from ivim_bnnet.io.results import CORRECTED, KINDS, RECORD, Rename
 from ivim_bnnet.physics.model import S0
@@ -80,8 +79,7 @@ def _label(name: str) -> str:
 
 def check_dataset(out: Path, inputs: list[Path]) -> None:
     """Refuse an output folder that is another data set."""
-    if os.path.lexists(out) and not out.is_dir():
-        raise InputError(f"{out}: This is not a folder.")
+    check_writable(out, "as OUT_DIR")
     makers = read_json(out / DESCRIPTION).get("GeneratedBy")
     ours = isinstance(makers, list) and any(
         isinstance(maker, dict) and maker.get("Name") == PROGRAM for maker in makers

@@ -137,7 +137,7 @@ def scans_figure(series: Series, links: Mapping[str, str]) -> Figure:
     inside = (chart.x_ticks[0] <= x) & (x <= chart.x_ticks[-1])
     plain = series.sound & ~series.outlying & inside & (len(y) > MAX_TIPS)
     chart.dots("point", x[plain], y[plain])
-    for i in np.flatnonzero(~plain):
+    for i in np.flatnonzero(~plain).tolist():
         value, odd = series.values[i], series.outlying[i]
         style = (
             "alert" if odd else "point" if not value.note else "noted" if value.counts else "out"

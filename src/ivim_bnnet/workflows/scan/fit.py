@@ -55,8 +55,8 @@ def fit_scan(
 ) -> Result:
     """All of `ivim-bnnet fit`. If it fails, `out` is left as it was.
 
-    The keywords are the command's options: those of `Estimator` and of `read_scan`, and `mask`,
-    `rois`, `roi_names`, `title`, `report`, `checks` and `save_corrected`. They override `options`.
+    The keywords are the command's options: the fields of `Settings`, those of `read_inputs`, and
+    `title`, `report`, `checks` and `save_corrected`. They override `options`.
     """
     options, reading = options.changed(keywords)
     out = Path(out)

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.priors import read_prior
 from ivim_bnnet.io.text import decode
 from ivim_bnnet.methods.settings import Settings
@@ -24,7 +27,10 @@ class ScanOptions:
     save_corrected: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "exclude_volumes", tuple(sorted(set(self.exclude_volumes))))
+        volumes = np.unique(self.exclude_volumes)
+        if volumes.size and volumes.dtype.kind not in "iu":
+            raise InputError(f"exclude_volumes takes whole numbers, not {self.exclude_volumes!r}.")
+        object.__setattr__(self, "exclude_volumes", tuple(volumes.tolist()))
         try:
             self.title.encode()
         except UnicodeEncodeError:  # from a shell or a script that is not in UTF-8
