@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -7,7 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from ivim_bnnet import PUBLISHED_BVALS, Estimator
+from ivim_bnnet import PUBLISHED_BVALS, Estimator, Fit
 from ivim_bnnet.cli.main import main
 from ivim_bnnet.workflows.scan import fit as steps
 from tests.workflows.study_data import (
@@ -167,6 +168,20 @@ def test_group_never_takes_stale_results(tmp_path, capsys):
     # The mistaken option has cost nothing.
     assert study(bids, out, "--participant-label", "02", "--no-report") == 0
     assert "sub-02: up to date" in capsys.readouterr().err
+
+
+def test_nothing_of_a_scan_is_kept_after_it(tmp_path):
+    bids, out = make_study(tmp_path, 4)
+    for number in range(1, 5):
+        np.savetxt(bids / f"sub-0{number}/dwi.bval", PUBLISHED_BVALS * (1 + number / 1000))
+
+    def alive():
+        return np.array([[type(x) is Fit, type(x) is Estimator] for x in gc.get_objects()]).sum(0)
+
+    gc.collect()
+    before = alive()
+    assert study(bids, out) == 0
+    assert (alive() - before <= [0, 2]).all()
 
 
 def test_models_stand_side_by_side(tmp_path, fitted):

@@ -46,9 +46,13 @@ class Rows(Indented):
     def y(self, values: ArrayLike) -> np.ndarray:
         return np.interp(np.asarray(values), self.y_ticks, (10, self.height - 40))
 
+    def holds(self, x: ArrayLike) -> np.ndarray:
+        """Which values lie within the axis."""
+        return np.clip(np.asarray(x), *self.x_ticks[[0, -1]]) == x
+
     def value(self, style: str, x: float, y: float, tip: str = "", link: str = "") -> None:
         """A dot, or an arrow at the axis' end if it lies beyond."""
-        if self.x_ticks[0] <= x <= self.x_ticks[-1]:
+        if self.holds(x):
             self.dots(style, x, y, tip, link)
         else:
             step = 4 if x > self.x_ticks[-1] else -4
@@ -134,7 +138,7 @@ def scans_figure(series: Series, links: Mapping[str, str]) -> Figure:
     bars = np.column_stack([chart.x(low), chart.y(y), chart.x(high)])
     bars = bars[np.isfinite(bars).all(axis=1)]
     chart.marks.append(Mark("spread", "".join("M{:.1f} {:.1f}H{:.1f}".format(*b) for b in bars)))
-    inside = (chart.x_ticks[0] <= x) & (x <= chart.x_ticks[-1])
+    inside = chart.holds(x)
     plain = series.sound & ~series.outlying & inside & (len(y) > MAX_TIPS)
     chart.dots("point", x[plain], y[plain])
     for i in np.flatnonzero(~plain).tolist():
@@ -169,15 +173,19 @@ def groups_figure(series: Series, contrast: Contrast) -> Figure:
     subjects = list(dict.fromkeys(subject for means in groups for subject in means))
     # Steps of the golden ratio spread any number of subjects evenly across a row.
     offsets = {subject: 0.5 * ((0.5 + i * 0.618) % 1 - 0.5) for i, subject in enumerate(subjects)}
-    for subject, offset in offsets.items():
+    few = len(subjects) <= MAX_TIPS
+    for subject in subjects if few else ():
         path = [(m[subject], row) for row, m in enumerate(groups) if subject in m]
         if len(path) > 1:
             x, y = np.array(path).T
-            chart.line("pair", x * quantity.factor, y + offset)
+            chart.line("pair", x * quantity.factor, y + offsets[subject])
     for row, (group, means) in enumerate(zip(contrast.groups, groups, strict=True)):
-        for subject, mean in means.items():
-            tip = f"{subject}, {group}: {quantity.show(mean)}" * (len(subjects) <= MAX_TIPS)
-            chart.value("point", mean * quantity.factor, row + offsets[subject], tip)
+        names, x = list(means), np.array(list(means.values())) * quantity.factor
+        y = row + np.array([offsets[subject] for subject in names])
+        plain = chart.holds(x) & (not few)
+        chart.dots("point", x[plain], y[plain])
+        for i in np.flatnonzero(~plain).tolist():
+            chart.value("point", x[i], y[i], f"{names[i]}, {group}: {number(x[i])}")
     sizes = ", ".join(f"{len(m)} in {g}" for g, m in zip(contrast.groups, groups, strict=True))
     return Figure(_title(series), f"Subjects: {sizes}. Upright lines: their means.", chart)
 
