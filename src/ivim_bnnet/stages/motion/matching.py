@@ -1,0 +1,98 @@
+"""How the slices of all volumes differ from a moving template, whatever their contrast.
+
+In each small window a slice is taken to be a gain times the template, plus an offset. That holds
+at any b where two tissues meet, and inside a dropout. Windows where it fails count for less.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.stages.motion import kernels
+from ivim_bnnet.stages.motion.planes import blur, slopes
+
+_WINDOW = 1.0  # pixels, the std of a Gaussian
+_FLAT = 0.1  # of a typical window's variance: with less, the gain tends to the ratio of the means
+_INFORMATION = 1.0  # independent samples a pixel: neighbours share their blur and their misfit
+_FLOOR = 0.5  # of a slice's mean misfit, added to each window's so that none counts too much
+_FINER = 2  # layers of the template a slice, between which linear interpolation is enough
+
+
+class Template(NamedTuple):
+    """The anatomy at the mean position."""
+
+    layers: np.ndarray  # (finer z, y, x, 2): the value, and its slope along z in 1/mm
+    flat: float
+
+    @classmethod
+    def of(cls, image: np.ndarray, thickness: float) -> "Template":
+        """From an image (z, y, x), by a cubic spline along z."""
+        from scipy.interpolate import CubicSpline
+
+        variance = blur((image - blur(image, _WINDOW)) ** 2, _WINDOW)
+        flat = (
+            _FLAT * float(np.median(variance[image >= image.mean() - abs(image.mean()) / 2])) + 1e-9
+        )
+        if len(image) == 1:
+            return cls(np.stack([image, 0 * image], -1), flat)
+        spline = CubicSpline(np.arange(len(image)), np.eye(len(image)), bc_type="natural")
+        heights = np.arange((len(image) - 1) * _FINER + 1) / _FINER
+        matrices = np.stack([spline(heights), spline(heights, 1) / thickness]).round(6)
+        layers = matrices.astype(np.float32) @ image.reshape(len(image), -1)
+        return cls(np.stack(list(layers), -1).reshape(-1, *image.shape[1:], 2), flat)
+
+
+class Match(NamedTuple):
+    """One slice of every volume, linearised. Each array is scaled by the root of its weight."""
+
+    residual: np.ndarray  # (volumes, y, x)
+    gain: np.ndarray  # (volumes, y, x): its change with the template's value
+    gradient: np.ndarray  # (volumes, 3, y, x): its change with a displacement in mm
+    detail: np.ndarray  # the same, less what the offset takes up if the displacement is smooth
+
+
+def match(
+    images: np.ndarray,
+    there: np.ndarray | None,
+    template: Template,
+    shifts: np.ndarray,
+    z: int,
+    spacing: np.ndarray,
+) -> Match:
+    """Compare slice `z`, (volumes, y, x), with the template at `shifts` in voxels."""
+    seen = np.empty((2, *images.shape), np.float32)
+    kernels.look_up(template.layers, shifts, z, _FINER, seen)
+    smooth = blur(seen, _WINDOW)
+    model, model_mean, mean = seen[0], smooth[0], blur(images, _WINDOW)
+    model_variance = np.maximum(blur(model * model, _WINDOW) - model_mean**2, 0)
+    covariance = blur(model * images, _WINDOW) - model_mean * mean
+    ratio = np.minimum(mean / np.maximum(model_mean, 1e-3), 4)
+    gain = np.maximum((covariance + template.flat * ratio) / (model_variance + template.flat), 0)
+    misfit = (
+        blur(images * images, _WINDOW) - mean**2 + gain * (gain * model_variance - 2 * covariance)
+    )
+    misfit = np.maximum(misfit, 0)
+    if there is not None:
+        whole = blur(there.astype(np.float32), _WINDOW) > 0.98
+        misfit *= whole
+    weight = _INFORMATION / (misfit + (_FLOOR * misfit.mean((1, 2), keepdims=True) + 1e-6))
+    if there is not None:
+        weight *= whole
+    if (top := (len(template.layers) - 1) / _FINER) > 0:  # beyond the end slices nothing is known
+        weight *= np.clip(top + 1 - np.abs(2 * (shifts[:, 2] + z) - top), 0, 1)
+
+    # Each pixel lies in many windows: sum their pulls on it.
+    weight *= gain
+    precision = blur(weight * gain, _WINDOW) + 1e-6
+    offset = blur(weight * (mean - gain * model_mean), _WINDOW)
+    pull = blur(weight, _WINDOW) * images - precision * model - offset
+    root = np.sqrt(precision)
+    whole, detail = (_gradient(each, spacing, root) for each in (seen, seen - smooth))
+    return Match(pull / root, root, whole, detail)
+
+
+def _gradient(seen: np.ndarray, spacing: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    value, slope = seen
+    gradient = np.stack([slopes(value, -1) / spacing[0], slopes(value, -2) / spacing[1], slope], 1)
+    gradient *= scale[:, None]
+    return gradient
