@@ -58,7 +58,7 @@ def scipy(bvals, _):
 
 def ours(method, prior, bvals, training):
     estimator = ivim.Estimator(bvals, method=method, prior=prior, noise="gaussian", progress=False)
-    estimator.fit(training[:5000])  # compiles, and trains a published network: the cache is empty
+    estimator.fit(training)  # compiles, rare fallbacks too, and trains a published network
 
     def fit(signals):
         result = estimator.fit(signals)

@@ -154,6 +154,7 @@ def test_a_proposal_keeps_to_the_highest_b_and_follows_the_tissue():
         ({"tissue": {"Dstar": 5e-4}}, "rise"),
         ({"tissue": {"f": 0.6, "f2": 0.6}, "model": "triexp"}, "more than 1"),
         ({"model": "t2"}, "echo times"),
+        ({"model": "t2", "among": ivim.Acquisition(B, te=60)}, "can measure f, T2"),
         ({"model": "tensor"}, "how the tissue lies"),
         ({"model": "t2", "among": PROTOCOLS["t2"], "tissue": {"T2": 0.035}}, "60 ms"),
         ({"among": ivim.Acquisition(np.arange(300))}, "4 to 256"),

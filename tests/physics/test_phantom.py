@@ -35,7 +35,14 @@ def test_the_seed_decides_the_noise():
 
 
 @pytest.mark.parametrize(
-    "bad", [{"shape": (0, 4, 4)}, {"shape": (9999, 9999, 99)}, {"snr": 0}, {"snr": np.nan}]
+    "bad",
+    [
+        {"shape": (0, 4, 4)},
+        {"shape": (9999, 9999, 99)},
+        {"snr": 0},
+        {"snr": np.nan},
+        {"faults": {"coils": 8}},
+    ],
 )
 def test_refusals(bad):
     with pytest.raises(InputError):

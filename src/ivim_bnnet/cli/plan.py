@@ -117,7 +117,7 @@ def _table(
 def _spread(std: float, value: float) -> str:
     if math.isinf(std):
         return "not measurable"
-    return f"{std:.3g}" + (f" ({std / value:.1%})" if value else "")
+    return f"{std:.3g}" + (f" ({std / value:.1%})" if 100 * value > std else "")
 
 
 def _print_advice(model: Model, given: Acquisition, proposed: Acquisition) -> None:

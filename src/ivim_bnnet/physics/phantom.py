@@ -58,6 +58,8 @@ def make_phantom(
     `snr` is the liver's at b = 0, over the noise of one channel at the image's edge.
     """
     acquisition, definition, faults = Acquisition.of(bvals), get_model(model), faults or Faults()
+    if not isinstance(faults, Faults):
+        raise InputError(f"Give the faults as Faults(coils=8, ...), not {faults!r}.")
     count = len(acquisition)
     if len(shape) != 3 or min(shape) < 1 or math.prod(shape) * count > MAX_SAMPLES:
         raise InputError(
@@ -91,10 +93,10 @@ def make_phantom(
     def scan(setting: int) -> None:
         clean = np.zeros(shape, np.float32, order="F")
         clean[body] = definition.signal_at(settings[:, [setting]], tissue)[:, 0]
-        for volume in np.flatnonzero(member == setting):
+        for volume in np.flatnonzero(member == setting).tolist():
             # Each has a generator of its own, so that one fault does not redraw the others.
             thermal, pulse, patches = (
-                np.random.default_rng([seed, int(volume), *more]) for more in ([], [1], [2])
+                np.random.default_rng([seed, volume, *more]) for more in ([], [1], [2])
             )
             image = gains[volume] * (clean if breaths is None else breaths.move(clean, volume))
             if lost is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ivim_bnnet.analysis.planning.precision import information, variances
+from ivim_bnnet.analysis.planning.precision import information, protocol_precision, variances
 from ivim_bnnet.analysis.planning.tissue import Tissue, complete_tissue
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
@@ -65,6 +65,10 @@ def optimise_protocol(
     candidates = _candidates(definition, among, limit)
     given = [tissue] if tissue is None or isinstance(tissue, Mapping) else list(tissue) or [None]
     tissues = np.concatenate([_neighbours(definition, each) for each in given])
+    if among is not None:
+        best = protocol_precision(candidates, snr, model=model, tissue=given[0], noise=noise)
+        if lost := [name for name, std in best.items() if np.isinf(std)]:
+            raise InputError(f"No choice among these volumes can measure {', '.join(lost)}.")
     each = information(definition, candidates, tissues, snr, noise)
 
     rng = np.random.default_rng(0)
