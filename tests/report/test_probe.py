@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import ivim_bnnet as ivim
 from ivim_bnnet.physics.models import MODELS
+from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.report.probe import store
 from ivim_bnnet.report.probe.packing import three_digits
 from ivim_bnnet.report.quantities import quantities
@@ -208,6 +209,15 @@ def test_a_large_scan_loses_slices_and_says_so(fit, opened, monkeypatch):
     assert len(packed) == 3 and sum(packed) <= 900_000
     assert "one slice in 2" in shown.locator("#reduced").inner_text()
     check_values(choose(shown, (20, 18, 4)), fit, (20, 18, 4))
+
+
+def test_the_measured_noise_has_its_map(phantom, mended, opened):
+    sigma, levels = np.float32(20 + np.indices(phantom.mask.shape)[0]), np.ones(104)
+    noise = Noise(sigma, levels, 1.25 * sigma, levels, 1, 0, 0 * sigma, levels, 100)
+    shown = opened(replace(mended, scan=replace(mended.scan, noise=noise)))
+    choose(shown, (17, 18, 1))
+    assert "(thermal 37.0)" in shown.locator("#probe").inner_text()
+    assert "≥ 60" in shown.locator(".panel", has_text="Thermal noise").inner_text()
 
 
 def test_a_fit_without_its_scan_has_maps_and_values_but_no_curves(mended, opened):

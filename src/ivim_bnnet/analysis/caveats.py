@@ -10,8 +10,6 @@ from ivim_bnnet.physics.model import Model, Role
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
 
-_TOUCHES = 1e-3  # of the range: an interval that ends this close to a bound ends at it
-
 
 class Caveat(enum.IntEnum):
     """What must be said beside one value. A later one takes the place of an earlier one."""
@@ -31,8 +29,7 @@ def caveats(fit: Fit, at: Any) -> dict[str, np.ndarray]:
     """For each parameter, the Caveat of each of the voxels `at`."""
     found, flagged = {}, _undetermined(fit, at)
     for (name, span), bound in zip(fit.prior.items(), _at_bound(fit, at), strict=True):
-        first = fit.low[name][at] <= span.at(np, _TOUCHES)
-        last = fit.high[name][at] >= span.at(np, 1 - _TOUCHES)
+        first, last = ends_at_bounds(span, fit.low[name][at], fit.high[name][at])
         # What spans orders of magnitude, such as the T2 of blood, is judged like a perfusion rate.
         vague = flagged[name] if name in flagged else span.log & _vague(fit, name, at)
         found[name] = np.select(
@@ -40,6 +37,17 @@ def caveats(fit: Fit, at: Any) -> dict[str, np.ndarray]:
             [Caveat.UNDETERMINED, Caveat.AT_BOUND, Caveat.INTERVAL_AT_BOUND],
         ).astype(np.uint8)
     return found
+
+
+def ends_at_bounds(span: Range, low: Any, high: Any) -> tuple[Any, Any]:
+    """Whether an interval ends at the lower, and at the upper bound.
+
+    A posterior's quantile never quite touches one: near is within a twentieth of the interval.
+    """
+    ends = [span.low, np.maximum(low, span.low), np.maximum(high, span.low), span.high]
+    bottom, low, high, top = map(np.log, ends) if span.log else ends
+    near = (high - low) / 20
+    return low - bottom <= near, top - high <= near
 
 
 def held_by_prior(fit: Fit, at: Any) -> dict[str, np.ndarray]:

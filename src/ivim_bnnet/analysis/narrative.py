@@ -20,7 +20,7 @@ class Loss(NamedTuple):
     volume: int  # among the fitted ones
     slices: list[int]  # the worst first
     share: float  # of the tissue in the worst
-    deepest: float
+    deepest: float  # 0 if it was not measured
 
 
 def nouns(fit: Fit) -> tuple[str, str]:
@@ -36,8 +36,8 @@ def volume_numbers(fit: Fit) -> np.ndarray:
 def losses(dropouts: Dropouts) -> list[Loss]:
     """The volumes in which a patch lost signal, the worst first."""
     shares = np.array(dropouts.by_slice, float)
-    found = []
-    for volume in np.argsort(-shares.sum(axis=1) * dropouts.deepest, kind="stable").tolist():
+    depths, found = np.maximum(dropouts.deepest, 0.1), []  # a faint loss has no measured depth
+    for volume in np.argsort(-shares.sum(axis=1) * depths, kind="stable").tolist():
         row = shares[volume]
         if slices := [z for z in np.argsort(-row, kind="stable").tolist() if row[z] >= PATCH]:
             found.append(Loss(volume, slices, float(row.max()), dropouts.deepest[volume]))
@@ -78,7 +78,7 @@ def _dropouts(dropouts: Dropouts, numbers: np.ndarray) -> Iterator[str]:
         f"volume {numbers[loss.volume]}"
         + (f", {numbered('slice', loss.slices[:3])}" if several else "")
         + (f" and {len(loss.slices) - 3} more" if loss.slices[3:] else "")
-        + f" (up to {percent(loss.deepest)} of the signal lost)"
+        + (f" (up to {percent(loss.deepest)} of the signal lost)" if loss.deepest else "")
         for loss in found[:3]
     )
     yield (
@@ -107,9 +107,10 @@ def _noise(noise: MeasuredNoise, fit: Fit) -> Iterator[str]:
         yield f"The signal {change} from the first volume to the last; this drift was removed."
     if noise.denoised:  # what is left of the noise says nothing of its level or floor
         return
+    typical = noise.sigma * float(np.median(noise.levels))
     spread = max(noise.levels) / min(noise.levels)
     differs = f", and differs by a factor of {spread:.1f} between volumes" if spread > 1.2 else ""
-    yield f"Thermal noise was measured from the scan: σ is about {number(noise.sigma, 2)}{differs}."
+    yield f"Thermal noise was measured from the scan: σ is about {number(typical, 2)}{differs}."
     modelled = fit.settings.definition.posterior and fit.noise == "rician"
     floor = f"{noise.floor:.1f} σ"
     use = "The fit allows for it" if modelled else "This fit does not allow for it"

@@ -63,6 +63,8 @@ def make_gallery(fit: Fit, view: View, regions: Regions | None) -> Gallery:
     if np.isfinite(fit.relative_std).any():
         images["uncertain"] = view.take(fit.uncertain).view(np.uint8)
         checks.insert(1, _uncertain(fit))
+    if fit.scan is not None and fit.scan.noise is not None:
+        checks.append(_scaled(maps.thermal_map(fit, view, fit.scan.noise)))
     if (fit.kept < 1).any():
         checks.append(_scaled(maps.left_out_map(fit, view), "lost"))
     if regions is not None:

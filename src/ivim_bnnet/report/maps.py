@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.report.quantities import quantities, quantity, round_ticks
 from ivim_bnnet.report.slices import View
 from ivim_bnnet.result import Fit
@@ -75,6 +76,12 @@ def noise_map(fit: Fit, view: View) -> Map:
     """σ in the voxels that have signal."""
     values = view.take(fit.sigma) + _blank(fit, view)
     return Map("sigma", "Noise σ", quantity("S0").unit, values, "magma", ceiling=5)
+
+
+def thermal_map(fit: Fit, view: View, noise: Noise) -> Map:
+    """The thermal noise that was measured from the scan, in a typical volume."""
+    values = view.take(noise.sigma) * np.median(noise.levels) + _blank(fit, view)
+    return Map("thermal", "Thermal noise", quantity("S0").unit, values, "magma", ceiling=5)
 
 
 def left_out_map(fit: Fit, view: View) -> Map:

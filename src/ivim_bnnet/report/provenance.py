@@ -33,7 +33,7 @@ def methods_paragraph(fit: Fit, regions: bool, excluded: Sequence[int] = ()) -> 
     if not fit.used.all():
         above = describe(fit.bvals[~fit.used])
         sentences.append(f"{part.capitalize()}s at b = {above} s/mm² were left out.")
-    inside = np.count_nonzero(fit.status & int(Status.OUTSIDE_MASK) == 0)
+    inside = int(np.count_nonzero(fit.status & int(Status.OUTSIDE_MASK) == 0))
     if inside < fit.status.size:
         sentences.append(f"The fit was limited to a mask of {count(inside, noun)}.")
     sentences += [*_stages(fit), *_fitting(fit, noun)]

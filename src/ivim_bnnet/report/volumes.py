@@ -70,7 +70,7 @@ def _by_slice(fit: Fit, shares: np.ndarray) -> Chart:
     chart = Chart("volume", "slice", ticks_around(0, x, most=8), y_ticks, WIDE)
     for cell in np.argsort(-shares, axis=None)[:_MAX_DOTS]:
         volume, z = np.unravel_index(cell, shares.shape)
-        if (share := shares[volume, z]) >= PATCH:
+        if (share := float(shares[volume, z])) >= PATCH:
             size = "" if share > 0.15 else "medium" if share > 0.05 else "small"
             tip = f"{tips[volume]}, slice {z}: {percent(share)} of the tissue left out"
             chart.dots(f"alert {size}", x[volume], z, tip)

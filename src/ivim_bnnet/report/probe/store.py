@@ -45,6 +45,8 @@ class Store:
             if np.isfinite(fit.low[q.name][at]).any():
                 arrays |= {f"low {q.name}": estimate - low, f"high {q.name}": high - estimate}
         arrays["sigma"] = three_digits(fit.sigma[at].astype(float) / unit)
+        if fit.scan is not None and (noise := fit.scan.noise) is not None:
+            arrays["thermal"] = three_digits(noise.sigma[at] * np.median(noise.levels) / unit)
         arrays["left out"] = three_digits(100 * (1 - fit.kept[at]))
         if self.dots is not None and at[0].size:
             with np.errstate(all="ignore"):  # a voxel may hold anything up to the largest float
@@ -70,7 +72,8 @@ def make_store(fit: Fit, typical_signal: float | None) -> Store:
     held = fit.status & int(Status.OUTSIDE_MASK | Status.INVALID) == 0
     if held.ndim > 1 and np.count_nonzero(held) * size > ROOMY:
         held = fit.has_signal
-    dots = None if fit.scan is None else make_dots(fit, np.count_nonzero(held) * size > ROOMY)
+    averaged = bool(np.count_nonzero(held) * size > ROOMY)
+    dots = None if fit.scan is None else make_dots(fit, averaged)
     return Store(fit, held, dots, math.floor(math.log10(abs(typical_signal or 1))))
 
 

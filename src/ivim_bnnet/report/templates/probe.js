@@ -21,7 +21,8 @@ function probe(arrays, pixel) {
     note.textContent = setup.notes[i < 0 ? 0 : arrays[`note ${name}`]?.[i] ?? 0];
   }
   const facts = i < 0 ? [] : [`σ ${written(value("sigma"))}`];
-  if (value("left out") > 0) facts.push(`${+value("left out").toPrecision(2)}% of the samples left out`);
+  if (value("thermal") > 0) facts[0] += ` (thermal ${written(value("thermal"))})`;
+  if (value("left out") > 0) facts.push(`${+value("left out").toPrecision(2)}% left out`);
   byId("probe-facts").textContent = facts.join(", ");
   if (setup.chart) byId("probe-chart").replaceChildren(...(i < 0 ? [] : drawSignals(signalsOf(arrays, i))));
 }

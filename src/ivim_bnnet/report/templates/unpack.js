@@ -33,7 +33,7 @@ function slice(index) {
 function reader(arrays, name) {
   const [, end, quantity] = name.match(/^(low|high) (.*)/) ?? [];
   const codes = arrays[name], estimates = arrays[`estimate ${quantity}`];
-  const power = /^(sigma|top|bottom|\w+ S0)$/.test(name) ? setup.power : 0;
+  const power = /^(sigma|thermal|top|bottom|\w+ S0)$/.test(name) ? setup.power : 0;
   const steps = Array.from({ length: 37 }, (_, decade) => 10 ** (decade - 20 + power));
   return (i) => {
     if (!codes || i < 0) return NaN;
