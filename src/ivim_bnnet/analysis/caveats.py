@@ -7,6 +7,7 @@ import numpy as np
 
 from ivim_bnnet.methods import flags
 from ivim_bnnet.physics.model import Model, Role
+from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
 

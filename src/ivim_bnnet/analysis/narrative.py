@@ -107,10 +107,9 @@ def _noise(noise: MeasuredNoise, fit: Fit) -> Iterator[str]:
         yield f"The signal {change} from the first volume to the last; this drift was removed."
     if noise.denoised:  # what is left of the noise says nothing of its level or floor
         return
-    typical = noise.sigma * float(np.median(noise.levels))
-    spread = max(noise.levels) / min(noise.levels)
-    differs = f", and differs by a factor of {spread:.1f} between volumes" if spread > 1.2 else ""
-    yield f"Thermal noise was measured from the scan: σ is about {number(typical, 2)}{differs}."
+    least, most = (number(noise.sigma * end(noise.levels), 2) for end in (min, max))
+    size = f"about {most}" if least == most else f"{least} to {most}, depending on the volume"
+    yield f"Thermal noise was measured from the scan: σ is {size}."
     modelled = fit.settings.definition.posterior and fit.noise == "rician"
     floor = f"{noise.floor:.1f} σ"
     use = "The fit allows for it" if modelled else "This fit does not allow for it"
