@@ -4,6 +4,8 @@ import subprocess
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ivim_bnnet.analysis.study import Contrast, Visit, contrast_rows, gather, repeatability_rows
 from ivim_bnnet.report.overview.page import Entry, write_overview
@@ -106,3 +108,31 @@ def test_it_prints_whole_with_each_heading_above_its_own_charts(full, visit, pap
             assert set(re.findall(r"\bf in (\w+)", below)) == {region}
             headed.append(region)
     assert tuple(headed) == REGIONS
+
+
+@given(st.data())
+def test_any_values_give_a_page_without_a_broken_number(tmp_path_factory, data):
+    cell = st.tuples(
+        st.sampled_from([0.0, 0.2, 0.2001, 1.0, None]),
+        st.sampled_from([None, 0.0, 0.05]),
+        st.sampled_from(["", "", "at a bound", "not determined"]),
+    )
+    visits = [
+        Visit(f"sub-{i // 2}_run-{i}", {"sub": str(i // 2), "run": str(i)})
+        for i in range(data.draw(st.integers(1, 8)))
+    ]
+    rows = [
+        {"scan": visit.scan, "model": "biexp", "verdict": "usable", "region": "r", "note": note}
+        | {"parameter": "Dstar", "median": x, "level": 0.9}
+        | ({} if None in (x, reach) else {"estimate": x, "low": x - reach, "high": x + reach})
+        for visit in visits
+        for x, reach, note in [data.draw(cell)]
+    ]
+    contrast = Contrast("g", [*"ab"], {v.scan: data.draw(st.sampled_from("ab")) for v in visits})
+    series, path = gather(rows, visits), tmp_path_factory.mktemp("any") / "group.html"
+    scans = [Entry(visit.scan, summary=SUMMARY) for visit in visits]
+    tables = repeatability_rows(series), contrast_rows(series, contrast)
+    write_overview(path, scans, series, *tables, contrast)
+    body = path.read_text("utf-8").split("<main>")[1].split("</main>")[0]
+    assert not re.search(r"(?<![a-z])(nan|inf|None)(?![a-z])", body)
+    assert body.count("<figure>") == 2 * len(series) + len(tables[0])

@@ -39,7 +39,7 @@ def read_csv(path):
 def test_any_shape_comes_back_as_it_was(tmp_path, shape):
     data = curves(shape)
     mask = np.arange(data[..., 0].size).reshape(shape) != 1
-    fit = ivim.Estimator(PUBLISHED_BVALS, method="lsq", level=0.8).fit(data, mask)
+    fit = ivim.Estimator(PUBLISHED_BVALS, method="lsq", level=0.8, prior="broad").fit(data, mask)
     save_fit(fit, tmp_path / "a")
     save_fit(load_fit(tmp_path / "a"), tmp_path / "b")
     assert_same(load_fit(tmp_path / "b"), fit)
@@ -181,3 +181,15 @@ def test_a_study_of_the_first_release_goes_on(first_release, capsys):
     assert main([*second, "--no-motion", "--no-spatial"]) == 0
     assert "with another robust, are replaced" in capsys.readouterr().err
     assert load_fit(out / "sub-02").settings.robust
+
+
+def test_loading_with_the_scan_repeats_the_stages(tmp_path):
+    phantom = ivim.make_phantom(shape=(32, 32, 3), faults=ivim.Faults(dropouts=0.5))
+    scan = ivim.Scan(phantom.data, phantom.acquisition, ivim.Grid(phantom.affine))
+    estimator = ivim.Estimator(PUBLISHED_BVALS, method="lsq", robust=True, motion=True)
+    fit = estimator.fit(scan, phantom.labels > 0)
+    assert fit.corrections.dropouts.share > 0
+    save_fit(fit, tmp_path)
+    loaded = load_fit(tmp_path, scan)
+    assert_same(loaded, fit)
+    np.testing.assert_array_equal(loaded.scan.weights, fit.scan.weights)

@@ -105,7 +105,7 @@ def test_echoes_make_one_scan_for_the_t2_model(tmp_path, fit):
         save(stem.with_suffix(".nii.gz"), rng.normal(curve, 0.2, (2, 1, 1, 8)))
         stem.with_suffix(".json").write_text(json.dumps({"EchoTime": te / 1000}))
     np.savetxt(bids / "dwi.bval", BVALS[None])
-    fit(bids, out, model="t2", checks=False)
+    fit(bids, out, model="t2")
     medians = {(row["scan"], row["parameter"]): float(row["median"]) for row in group_rows(out)}
     assert medians["sub-01", "T2"] == pytest.approx(45, rel=0.03)
     stem.with_suffix(".json").write_text('{"EchoTime": 0.1}')

@@ -52,6 +52,7 @@ class Record:
     parameters: list[str]
     units: dict[str, str]
     prior: dict[str, Range]
+    prior_named: bool = False  # by the user, which regions heed even if it is the default
     noise: str
     interval: str
     calibrated: bool
@@ -79,9 +80,10 @@ class Record:
         settings = Settings(**{name: x for name, x in known.items() if x is not None})
         prior: Any = Prior(**self.prior) if settings.prior == "custom" else settings.prior
         max_b = math.inf if settings.max_b == _NO_LIMIT else settings.max_b
+        named = self.prior_named or prior != settings.definition.default_prior
         return replace(
             settings,
-            prior=None if prior == settings.definition.default_prior else prior,
+            prior=prior if named else None,
             max_b=None if max_b == get_model(settings.model).max_b else max_b,
         )
 
@@ -106,6 +108,7 @@ def make_record(fit: Fit, summary: dict[str, Any], title: str, regions: bool = F
         parameters=list(fit.model.names),
         units={**units, **own_units, "bvals": "s/mm²"},
         prior=dict(fit.prior),
+        prior_named=fit.settings.prior is not None,
         noise=fit.noise,
         interval=fit.interval,
         calibrated=fit.calibrated,
