@@ -86,6 +86,10 @@ def test_tables_as_spreadsheets_save_them(read, table, way):
         (COLUMNS.replace("liver,kidney", "A,B"), ["A", "B"]),
         (COLUMNS.replace("liver,kidney", "#1,#2"), ["#1", "#2"]),
         (COLUMNS.replace("liver,kidney", "ROI,ROI"), ["ROI (1)", "ROI (2)"]),
+        (COLUMNS.replace("b,liver,kidney", "weighting,B,C"), ["B", "C"]),
+        (ROWS.replace("kidney", "B"), ["liver", "B"]),
+        (COLUMNS.replace("y\n", "y\n# by JS, twice\n") + "# end, here", ["liver", "kidney"]),
+        ("Region,liver,kidney\nb,,\n" + COLUMNS.partition("\n")[2], ["liver", "kidney"]),
         ("#" + COLUMNS, ["liver", "kidney"]),
         ("# " + COLUMNS.replace(",", " "), ["liver", "kidney"]),
         (numbered(COLUMNS, "Nr,").replace("b,", "b-Wert,"), ["liver", "kidney"]),
@@ -137,6 +141,13 @@ def test_bare_numbers_are_read_right_or_refused(tmp_path_factory, count, size, i
         np.testing.assert_array_equal(curves.data, signals)
 
 
+@pytest.mark.parametrize(("grouped", "mark"), [("1,000", "."), ("1.000", ","), ("1 000", ",")])
+def test_the_signals_show_what_a_mark_in_a_b_value_is(read, grouped, mark):
+    for table in (COLUMNS, ROWS):
+        curves = read(table.replace(",", ";").replace(".", mark).replace("800", grouped))
+        assert curves.acquisition.bvals[-1] == 1000 and curves.data.tolist() == SIGNALS
+
+
 def test_missing_cells_are_nan(read):
     curves = read(COLUMNS.replace("80.25", "").replace("700", "NA"))
     assert np.argwhere(np.isnan(curves.data)).tolist() == [[0, 2], [1, 3]]
@@ -164,6 +175,9 @@ def test_missing_cells_are_nan(read):
         (COLUMNS + "spleen\n" + COLUMNS, "'spleen'"),
         ("b,b,liver\n0,0,9\n50,60,7\n800,700,2", "unclear which curves"),
         ("x,liver,x,kidney\n0,9,0,8\n50,7,60,6\n200,5,300,3\n800,2,700,1", "rises as b-values"),
+        ("b,liver\n800,9\n200,7\n50,5\n0,2", "wrong order"),
+        (long("roi,b,S", "{name},{b},{s}").replace("liver", "Liver", 1), "'Liver' has fewer"),
+        (long("roi,b,S", "{name},{b},{s}").replace(",0,", ",NA,", 1), "'NA' .*has a signal"),
     ],
 )
 def test_refusals(read, text, cause):

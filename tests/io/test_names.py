@@ -30,6 +30,7 @@ def saved(tmp_path):
         "Nr;Label;Name\n1;2;liver\n2;3;#1 Läsion\n3;1;pancreas",
         "# drawn in 2024\nliver,2\n#1 Läsion,3\npancreas,1",
         "Study,12\nlabel,name\n2,liver\n#4,spleen\n3,#1 Läsion\n1,pancreas\nby JS",
+        "label,name\n[-],\n2.0e+00,liver\n3e0,#1 Läsion\n1,pancreas",
         "2 = liver\n3 = #1 Läsion\n1 = pancreas",
     ],
 )
@@ -55,6 +56,8 @@ def test_dseg_columns_come_in_any_order(saved):
     [
         ("1,2,liver\n2,3,kidney\n3,1,pancreas", "Columns 1 and 2 could both"),
         ("index,roi,name\n0,2,liver\n1,3,kidney", "Columns 1 and 2 could both"),
+        ("Nr;Wert;Gewebe\n1;2;liver\n2;3;kidney", "Columns 1 and 2 could both"),
+        ("label,name\n#N/A,liver\n2,kidney\n3,spleen", "'#N/A' is no label"),
         ("1,liver\n2a,kidney\n3,spleen", "line 2, '2a' is no label"),
         ("label,name\n1,liver\n2,kidney\n2.5,spleen", "line 4, '2.5' is no label"),
     ],

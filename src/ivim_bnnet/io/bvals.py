@@ -20,7 +20,7 @@ _LONGEST = 2  # of a direction's components. Only a b-value is larger
 _PROTOCOL = "It lacks the b-values. Convert the scan with dcm2niix, which writes .bval and .bvec."
 # Formats that are not read: a sign of each, its name, and the way from it to b-values.
 _OTHER_FORMATS = (
-    (r"(?im)^\s*(\[directions\s*=|vector\s*\[)", "a Siemens direction set (.dvs)", _PROTOCOL),
+    (r"(?im)^ *(\[directions\s*=|vector\s*\[)", "a Siemens direction set (.dvs)", _PROTOCOL),
     (r"(?m)\A(#.*\n|\s)*\d+ *\n( *-?[01]\.\d+){3} *$", "a GE or Camino direction set", _PROTOCOL),
     (r'\A\s*\{\s*"', "a JSON sidecar", _PROTOCOL),
     (r"\ANRRD\d", "an NRRD header", "Give it as the scan, and leave out --bval."),

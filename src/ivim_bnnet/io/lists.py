@@ -37,19 +37,22 @@ def read_source(source: str | Path, option: str) -> tuple[str, str]:
 
 def headed_columns(table: Table) -> dict[str, np.ndarray]:
     """In a table of several columns, those that the header names, by their kind."""
-    for start, header in enumerate(table.rows[:-1]):
-        kinds, rows = kinds_of(header), table.rows[start + 1 :]
-        named = {kind: at for at, kind in enumerate(kinds) if kind in ("bvals", *COLUMNS, *"xyz")}
-        if len(header) < 2 or not named or any(map(is_number, header)):
-            continue
-        if any(len(row) != len(header) for row in rows):
-            continue
+    # The header stands right above the first row of numbers.
+    start = next((i for i, row in enumerate(table.rows) if _is_values(row)), 0) - 1
+    header, rows = table.rows[start] if start >= 0 else [], table.rows[start + 1 :]
+    kinds = kinds_of(header)
+    named = {kind: at for at, kind in enumerate(kinds) if kind in ("bvals", *COLUMNS, *"xyz")}
+    if named and len(header) > 1 and all(len(row) == len(header) for row in rows):
         if len(named) < sum(kind in named for kind in kinds):
             raise InputError("Two columns have the same heading.")
         for line, row in zip(table.lines[start + 1 :], rows, strict=True):
             _require_numbers(line, [row[at] for at in named.values()])
         return {kind: _numbers([row[at] for row in rows]) for kind, at in named.items()}
     return {}
+
+
+def _is_values(row: list[str]) -> bool:
+    return not row[0].startswith("#") and any(is_number(cell) or _is_nan(cell) for cell in row)
 
 
 def without_nan(values: np.ndarray) -> np.ndarray:
@@ -125,7 +128,7 @@ def _without_titles(rows: list[Row]) -> list[Row]:
         # As in `b = 0 10 20`. A title may end in a number or two, but is followed by the list.
         if len(after) > 2 or (after and start == len(rows) - 1):
             return [(line, after), *rows[start + 1 :]]
-        if sum(map(is_number, words)) > max(len(text), 3):
+        if sum(map(is_number, words)) > max(len(text), 3):  # a label, and a slip among the values
             return [(line, words[text[0] + 1 :])]
     return []
 

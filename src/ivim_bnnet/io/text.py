@@ -82,15 +82,31 @@ def counts_rows(words: Sequence[str]) -> bool:
     )
 
 
+def ungrouped(rows: list[list[str]]) -> list[list[str]]:
+    """Without the marks between thousands, if some cell shows that the other mark is decimal."""
+    cells = [cell for row in rows for cell in row]
+    for mark, pattern in _GROUPED.items():
+        grouped = {cell for cell in cells if mark in cell and pattern.fullmatch(cell)}
+        if grouped and _decimal_marks(list(filter(is_number, cells))) == [_other(mark)]:
+            return [[c.replace(mark, "") if c in grouped else c for c in row] for row in rows]
+    return rows
+
+
+def _decimal_marks(words: Sequence[str]) -> list[str]:
+    """A mark that is not always followed by three digits cannot be one that groups thousands."""
+    return [
+        mark
+        for mark in ".,"
+        if any(
+            w.rfind(mark) > w.rfind(_other(mark)) and not _GROUPED[mark].fullmatch(w) for w in words
+        )
+    ]
+
+
 def to_numbers(words: Sequence[str]) -> np.ndarray:
     """Words that pass `is_number` as floats. They must agree on the decimal mark."""
     marked = {mark: [word for word in words if mark in word] for mark in ".,"}
-    # A mark that is not always followed by three digits cannot be one that groups thousands.
-    decimal = [
-        mark for mark, found in marked.items()
-        if any(word.rfind(mark) > word.rfind(_other(mark)) and not _GROUPED[mark].fullmatch(word)
-               for word in found)
-    ]  # fmt: skip
+    decimal = _decimal_marks(marked["."] + marked[","])
     if len(decimal) == 2 or (not decimal and all(marked.values())):
         raise InputError(
             f"The numbers mix points ({marked['.'][0]}) and commas ({marked[','][0]}). Use one "

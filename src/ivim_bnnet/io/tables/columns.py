@@ -147,6 +147,12 @@ def _groups(columns: list[Column]) -> tuple[dict[tuple[str, ...], list[int]], li
     rows_of = defaultdict(list)
     for row in range(len(columns[0].cells)):
         rows_of[tuple(key.cells[row] for key in keys)].append(row)
+    if keys and min(map(len, rows_of.values())) < 3 <= max(map(len, rows_of.values())):
+        label = min(rows_of, key=lambda label: len(rows_of[label]))
+        raise InputError(
+            f"The curve {' '.join(label)[:40]!r} has fewer than three rows. If that is a misspelt "
+            "label, mend it. If it is a total or a remark, delete it."
+        )
     return rows_of, keys
 
 

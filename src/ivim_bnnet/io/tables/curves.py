@@ -44,11 +44,12 @@ def _choose(rows: Cells) -> Reading:
     columns = [list(column) for column in zip(*rows, strict=True)]
     if len(rows) < 2 or len(columns) < 2:
         raise InputError(f"No b-values were found. {LAYOUT}")
-    down, across = _heads_b(rows[0], columns), _heads_b(columns[0], rows)
-    if down and not across:
-        return _in_columns(columns)
-    if across and not down:
-        return _in_rows(rows)
+    down, across = _heads_b(kinds_of(rows[0]), columns), _heads_b(_row_kinds(rows), rows)
+    if down != across:
+        reading = _in_columns(columns) if down else _in_rows(rows)
+        if len(reading.acquisition) > 3 and _trends(reading).mean() > 0.7:
+            raise InputError("The signals rise with the b-values. Are those in the wrong order?")
+        return reading
 
     # With numbers for names, or no names, either edge could hold the b-values. Signals fall.
     readings, errors = [], []
@@ -74,11 +75,19 @@ def _choose(rows: Cells) -> Reading:
     return best
 
 
-def _heads_b(headings: list[str], lines: Cells) -> bool:
+def _row_kinds(rows: Cells) -> list[str | None]:
+    """Below a header of b-values, a row called B is a curve."""
+    kinds = kinds_of([row[0] for row in rows])
+    if kinds[0] != "bvals" and _has_b_edge(rows) and not _numbers_rows(rows[0]):
+        return [None if kind == "bvals" else kind for kind in kinds]
+    return kinds
+
+
+def _heads_b(kinds: list[str | None], lines: Cells) -> bool:
     """Whether a row or column is headed b, and holds numbers."""
     return any(
         kind == "bvals" and 2 * sum(map(is_number, line[1:])) > len(line) - 1 - line.count("")
-        for kind, line in zip(kinds_of(headings), lines, strict=True)
+        for kind, line in zip(kinds, lines, strict=True)
     )
 
 
@@ -100,7 +109,7 @@ def _in_columns(columns: Cells) -> Reading:
     """A curve in each column, or several below each other."""
     headings = [column[0] for column in columns]
     kinds = kinds_of(headings)
-    if _heads_b(headings, columns):
+    if _heads_b(kinds, columns):
         found = [Column(c[0], kind, c[1:]) for c, kind in zip(columns, kinds, strict=True)]
         return read_columns(sort_columns(found), "The b-values are the column headed b")
     at = next(i for i, column in enumerate(columns) if not _numbers_rows(column))
@@ -119,7 +128,7 @@ def _lacks_a_value(cell: str) -> bool:
 
 def _in_rows(rows: Cells) -> Reading:
     """A curve in each row, with the b-values in the header or in a row headed b."""
-    kinds = kinds_of([row[0] for row in rows])
+    kinds = _row_kinds(rows)
     at = kinds.index("bvals") if "bvals" in kinds else int(_numbers_rows(rows[0]))
     header = rows[at]
     bvals = [b_value_in(cell) for cell in header]

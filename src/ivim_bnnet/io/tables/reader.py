@@ -72,7 +72,7 @@ def split_table(text: str) -> Table:
     """Split text at the delimiter that divides the most rows cleanly."""
 
     def score(delimiter: str) -> tuple[int, bool]:
-        rows = [row for _, row in _split(text[:200_000], delimiter) if sum(map(bool, row)) > 1]
+        rows = [row for _, row in _split(text[:100_000], delimiter) if sum(map(bool, row)) > 1]
         if delimiter in ", ":  # these also stand in numbers, names and comments
             rows = [row for row in rows if all(is_number(c) or not _UNSPLIT.search(c) for c in row)]
             rows = [row for row in rows if not row[0].startswith("#") or is_number(row[-1])]
@@ -96,7 +96,7 @@ def split_table(text: str) -> Table:
 
 def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     if delimiter == " ":
-        text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
+        text = "\n".join(line.strip(" ") for line in text.replace("\t", " ").split("\n"))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     line = 1
     for row in reader:
