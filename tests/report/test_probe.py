@@ -111,7 +111,9 @@ def test_left_out_samples_show_by_number_also_where_repeats_are_averaged(
     probe, data = choose(shown, at), mended.scan.data[at]
     check_values(probe, mended, at)
     assert [tip.split(":")[0] for tip in probe["out"]] == ["volume 42, b = 30"]
-    assert signals(probe["out"]) == pytest.approx(data[40], abs=0.01 * data.max())
+    assert signals(probe["out"]) == pytest.approx(
+        data[40], abs=(0.01 if room > 10**6 else 0.025) * data.max()
+    )
     kept, b = np.delete(data, 40), np.delete(mended.bvals, 40)
     wanted = kept if room > 10**6 else [kept[b == each].mean() for each in np.unique(b)]
     assert signals(probe["data"]) == pytest.approx(wanted, abs=0.01 * data.max())

@@ -61,4 +61,7 @@ def table_viewer(store: Store, names: Sequence[str]) -> Viewer:
 def _of_samples(store: Store) -> list[str]:
     if store.dots is None:
         return [] if store.fit.scan is None else ["it holds no samples"]
-    return ["a dot is the mean of the samples that count at its b-value"] * store.dots.averaged
+    if not store.dots.averaged:
+        return []
+    rounded = ["left-out samples are exact to 2% of the signal"] * bool((store.fit.kept < 1).any())
+    return ["a dot is the mean of the samples that count at its b-value", *rounded]

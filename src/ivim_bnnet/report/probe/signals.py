@@ -21,6 +21,9 @@ from ivim_bnnet.result import Fit
 _KNOTS = 25
 _MAX_MARKS = 256
 _LEVELS = 253  # a sample is a byte from 1 to 254; 0 is none, and 255 one that is missing
+# In a real abdomen a sixth of the samples may be left out. Where room is short they take these
+# steps, which divide the levels.
+_COARSE = 11
 _FINE = 400  # steps of a curve over the same range
 
 
@@ -98,9 +101,10 @@ def signal_arrays(fit: Fit, dots: Dots, at: Coordinates, unit: float) -> dict[st
     arrays = {"bottom": three_digits(bottom / unit), "top": three_digits(top / unit)}
     arrays["dots"] = np.fmax((means - bottom) / span * _LEVELS + 1.5, 0).astype(np.uint8)
     if out.size:
-        codes = np.zeros(data.size, np.uint8)
-        codes[out] = np.where(measured, (lost - bottom[owner]) / span[owner] * _LEVELS + 1.5, 255)
-        arrays["lost"] = codes
+        step = _COARSE if dots.averaged else 1
+        level = np.rint((lost - bottom[owner]) / span[owner] * (_LEVELS / step)) * step
+        arrays["lost"] = np.zeros(data.size, np.uint8)
+        arrays["lost"][out] = np.where(measured, level + 1, 255)
     return arrays | _components((curves - bottom) / span)
 
 
