@@ -1,6 +1,8 @@
+import gc
 import re
 import shutil
 import subprocess
+import weakref
 from dataclasses import replace
 
 import matplotlib
@@ -183,6 +185,18 @@ def test_a_table_lists_every_curve_and_does_not_speak_of_images(estimator, page)
         "<[^>]*>", "", section(text, "curves") + section(text, "verdict")
     )
     assert not re.search("image|voxel|volume|motion", said)
+
+
+def test_writing_a_report_does_not_keep_its_fit_alive(exact, page):
+    fit = exact("biexp")
+    watched = weakref.ref(fit.scan)
+    gc.disable()
+    try:
+        page(fit)
+        del fit
+        assert watched() is None
+    finally:
+        gc.enable()
 
 
 def test_a_scan_without_signal_still_gets_its_page(estimator, opened):

@@ -1,6 +1,7 @@
 """The report of one scan: a single HTML file that needs no network."""
 
 import os
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, islice
@@ -92,7 +93,8 @@ def write_report(
         "scan.html",
         title=title,
         overview=quote(overview or "").lstrip("/"),
-        fit=fit,
+        # Jinja's contexts are cycles, which would keep the whole scan until a full collection.
+        fit=weakref.proxy(fit),
         noun=nouns(fit)[0],
         part=nouns(fit)[1],
         level=f"{fit.settings.level * 100:g}%",
