@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import gc
 import hashlib
 import os
 import threading
@@ -136,8 +135,6 @@ def run_job(job: Job) -> Outcome:
                 job.outputs.path(ERROR).unlink(missing_ok=True)
         except Exception as error:
             outcome = failure(job, error)
-        if outcome.state != "up to date":
-            gc.collect()  # a template's reference cycles would hold this scan during the next ones
         notes = dict.fromkeys([*outcome.warnings, *(str(note.message) for note in caught)])
         return replace(outcome, warnings=tuple(notes), seconds=time.perf_counter() - start)
 
