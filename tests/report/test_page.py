@@ -70,7 +70,11 @@ def test_nothing_is_cut_off_on_a_phone_or_on_paper(
         fit = exact("tensor")
         shown = opened(fit, regions=region_table(fit, np.ones(fit.status.shape), {1: "kidney" * 9}))
     shown.set_viewport_size({"width": 390, "height": 844})
-    assert cut_off(shown) == []
+    shown.locator(".frame, #values tbody tr").first.tap()
+    probe = shown.locator("#probe.up").bounding_box()
+    assert probe["y"] > 0 and probe["y"] + probe["height"] < 845 and cut_off(shown) == []
+    shown.locator("#close").tap()
+    assert shown.locator("#probe.up").count() == 0 and cut_off(shown) == []
     shown.emulate_media(media="print")
     for width in (703, 725):  # A4 and Letter, inside the margins
         shown.set_viewport_size({"width": width, "height": 1000})

@@ -80,7 +80,7 @@ async function show(...wanted) {
   const cross = `M${column + 0.5} 0V${row - 1}m0 3V${rows}M0 ${row + 0.5}H${column - 1}m3 0H${columns}`;
   for (const frame of frames) frame.querySelector(".cursor").setAttribute("d", cross);
   const region = setup.regions[arrays.labels?.[pixel] - 1];
-  byId("probe-place").textContent = [region, setup.affine && inMillimetres(voxel)].filter(Boolean).join(" · ");
+  byId("probe-place").textContent = [region && `region: ${region}`, setup.affine && inMillimetres(voxel)].filter(Boolean).join(" · ");
   probe(arrays, pixel);
   byId("probe").dataset.voxel = voxel;
 }
