@@ -107,8 +107,8 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
         rest, known = within / mean_variance, 0.0
     else:
         sigma = noise.sigma / scale + 1e-7
-        shared = _by_node(nodes, noise.shared_levels) * smooth * (noise.shared / sigma)
-        relative = shared**2 * (sums.weight / np.maximum(sums.count, 1))
+        shared = noise.shared_variance(nodes.inputs[0]) * (smooth / sigma) ** 2
+        relative = shared * (sums.weight / np.maximum(sums.count, 1))
         if floor:
             shape = magnitude.coils(noise.coils)
             level = _by_node(nodes, noise.floor_levels) * (noise.floor / scale) + 1e-7

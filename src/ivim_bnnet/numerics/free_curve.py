@@ -23,7 +23,7 @@ class Modes(NamedTuple):
     centre: np.ndarray  # (volumes, 1): what they depart from
 
 
-def _plausible(acquisition: Acquisition) -> np.ndarray:
+def _plausible(acquisition: Acquisition, floor: float) -> np.ndarray:
     """(tissues, volumes): two slow compartments and a fast one, above a noise floor."""
     rng, b = np.random.default_rng(0), acquisition.bvals
 
@@ -46,13 +46,13 @@ def _plausible(acquisition: Acquisition) -> np.ndarray:
             -b * BLOOD_D - (acquisition.cvals * spread(0.3, 5)) ** 2
         )) / 2  # fmt: skip
     signal = slow * relaxed() + spread(0.02, 1) * fast * relaxed()
-    return np.hypot(signal / signal.max(axis=1, keepdims=True), spread(0.003, 0.5))
+    return np.hypot(signal / signal.max(axis=1, keepdims=True), spread(0.003, floor))
 
 
 @functools.lru_cache(8)
 def signal_modes(acquisition: Acquisition) -> Modes:
     """Of curves with a length of 1."""
-    curves = _plausible(acquisition)
+    curves = _plausible(acquisition, 0.5)
     curves /= np.linalg.norm(curves, axis=1, keepdims=True)
     return _principal(curves, np.zeros(len(acquisition)), 1e-9)
 
@@ -60,7 +60,7 @@ def signal_modes(acquisition: Acquisition) -> Modes:
 @functools.lru_cache(8)
 def log_modes(acquisition: Acquisition) -> Modes:
     """Of the logarithm of curves of any brightness, to a fifth of a percent."""
-    logs = np.log(_plausible(acquisition))
+    logs = np.log(_plausible(acquisition, 0.03))
     centre = logs.mean(axis=0)
     logs += np.random.default_rng(0).normal(0, 10, (_TISSUES, 1))
     return _principal(logs - centre, centre, 0.002**2 * len(acquisition))

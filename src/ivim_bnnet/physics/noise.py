@@ -11,7 +11,7 @@ class Noise:
     """Maps have the shape of the scan's voxels, and levels are (volumes,).
 
     Far above the floor, a sample of signal S and weight w has the variance
-    (sigma · level)² / w + (shared · shared level · S)².
+    (sigma · level)² / w + shared_variance · S².
     """
 
     sigma: np.ndarray  # thermal, in a volume of level 1
@@ -20,13 +20,23 @@ class Noise:
     floor_levels: np.ndarray
     coils: float  # the effective number, which shapes how the signal rises from the floor
     floor_doubt: float  # the std of the floor's square, as a share of it
-    shared: np.ndarray  # as a share of the signal
-    shared_levels: np.ndarray
+    shared: np.ndarray  # the std at the lowest b, as a share of the signal
+    shared_high: np.ndarray  # and at the highest, where pulsation and anisotropy add to it
     freedom: float  # the number of samples of a voxel's own that this knowledge is worth
     correlation: tuple[float, float, float] = (0.0, 0.0, 0.0)  # thermal, one voxel along each axis
 
     def where(self, take: Any) -> "Noise":
         """With `take` applied to each map, as to choose or reshape voxels."""
-        return replace(
-            self, sigma=take(self.sigma), floor=take(self.floor), shared=take(self.shared)
-        )
+        maps = ("sigma", "floor", "shared", "shared_high")
+        return replace(self, **{name: take(getattr(self, name)) for name in maps})
+
+    def shared_variance(self, bvals: np.ndarray) -> np.ndarray:
+        """(b-values, voxels), for maps of (voxels,)."""
+        low, high = bands(bvals)[..., None]
+        return low * self.shared**2 + high * self.shared_high**2
+
+
+def bands(bvals: np.ndarray) -> np.ndarray:
+    """(2, b-values): the share of each in the lowest and in the highest b."""
+    high = (bvals - bvals.min()) / max(np.ptp(bvals), 1)
+    return np.array([1 - high, high], np.float32)

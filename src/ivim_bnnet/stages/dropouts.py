@@ -13,7 +13,7 @@ import numpy as np
 
 from ivim_bnnet.corrections import Dropouts
 from ivim_bnnet.numerics.free_curve import log_modes, project
-from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.physics.noise import Noise, bands
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.noise.floor import relative_variance
@@ -44,11 +44,9 @@ class Slice(NamedTuple):
 
     tissue: np.ndarray
     chance: np.ndarray  # (volumes, ...): of a dropout
-    shared: np.ndarray  # the variance of the shared errors in each patch, times the next
+    shared: np.ndarray  # (2, ...): the shared errors' variance at low and at high b, times the next
     evidence: np.ndarray
-    by_volume: (
-        np.ndarray
-    )  # (4, volumes): sums of weighted residuals and excess variance, and weights
+    by_volume: np.ndarray  # (2, volumes): the sums of weighted residuals, and of their weights
     deepest: np.ndarray  # (volumes,)
 
 
@@ -79,19 +77,21 @@ def leave_out_dropouts(scan: Scan) -> tuple[Scan, np.ndarray]:
     patches, planes = make_patches(scan, noise), as_planes(scan, scan.data)
     found = on_all_cores(lambda z: _examine(scan, noise, patches, z), range(len(planes)))
     tissue, chance, shared, evidence, by_volume, deepest = map(np.array, zip(*found, strict=True))
-    residual, weight, excess, certainty = by_volume.sum(axis=0)
+    residual, weight = by_volume.sum(axis=0)
     if not tissue.any():
         return scan, residual
 
     # Where a patch says little, the scan as a whole decides. This is worth ten samples.
-    overall = max(shared.sum() / (evidence.sum() + 1e-20), 0)
-    prior = 10 / len(scan.acquisition) * np.median(evidence[tissue]) + 1e-20
-    local = (apply(patches.wide, shared) + prior * overall) / (
-        apply(patches.wide, evidence) + prior
+    overall = shared.sum(axis=(0, 2, 3)) / (evidence.sum(axis=(0, 2, 3)) + 1e-20)
+    prior = 10 / len(scan.acquisition) * np.median(evidence.mean(axis=1)[tissue]) + 1e-20
+    local = apply(patches.wide, shared) + prior * overall[:, None, None]
+    sizes = np.sqrt(
+        np.maximum(local / (apply(patches.wide, evidence) + prior), 0), dtype=np.float32
     )
-    size, shared_map = np.sqrt(np.maximum(local, 0)), np.empty_like(noise.sigma)
-    as_planes(scan, shared_map)[:] = apply(patches.scatter, np.float32(size))
-    noise = replace(noise, shared=shared_map, shared_levels=_profile(scan, excess, certainty))
+    maps = np.empty_like(noise.sigma), np.empty_like(noise.sigma)
+    for whole, size in zip(maps, sizes.swapaxes(0, 1), strict=True):
+        as_planes(scan, whole)[:] = apply(patches.scatter, size)
+    noise = replace(noise, shared=maps[0], shared_high=maps[1])
 
     lost = chance > _LOST
     weights = scan.weights
@@ -112,28 +112,10 @@ def leave_out_dropouts(scan: Scan) -> tuple[Scan, np.ndarray]:
         by_slice=(counts.T / np.maximum(areas, 1)).round(4).tolist(),
         deepest=deepest.max(axis=0).astype(float).round(3).tolist(),
     )
-    measured = replace(measured, shared=float(np.median(size[tissue])))
+    measured = replace(measured, shared=float(np.median(sizes.mean(axis=1)[tissue])))
     corrections = replace(scan.corrections, noise=measured, dropouts=dropouts)
     gains = np.where(weight > 0, residual / (weight + 1e-20), np.nan)
     return replace(scan, weights=weights, noise=noise, corrections=corrections), gains
-
-
-def bands(bvals: np.ndarray) -> np.ndarray:
-    """(2, volumes): each volume's share in low and in high b, whose errors have other causes."""
-    high = np.sqrt((bvals - bvals.min()) / np.ptp(bvals))
-    return np.float32([1 - high, high])
-
-
-def _profile(scan: Scan, excess: np.ndarray, certainty: np.ndarray) -> np.ndarray:
-    """The level of the shared errors in each volume: smooth in b, and 1 in the weighted mean."""
-    overall = excess.sum() / (certainty.sum() + 1e-20)
-    if overall < _MISFIT**2:
-        return np.ones_like(excess)
-    shares = bands(scan.acquisition.bvals)
-    normal = (shares * certainty) @ shares.T
-    ridge = 1e-3 * certainty.sum()
-    ends = np.linalg.solve(normal + ridge * np.eye(2), shares @ excess / overall + ridge)
-    return np.sqrt(np.clip(ends, 0.05, 20) @ shares)
 
 
 def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
@@ -171,35 +153,38 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
 
     cells, volumes = np.flatnonzero(tissue), len(plane)
     if not cells.size:
-        blank = np.zeros(tissue.shape, np.float32)
+        blank = np.zeros((2, *tissue.shape), np.float32)
         return Slice(
             tissue,
             np.zeros(means.shape, np.float16),
             blank,
             blank,
-            np.zeros((4, volumes)),
+            np.zeros((2, volumes)),
             np.zeros(volumes),
         )
     modes, unit = log_modes(scan.acquisition), of(peak)
+    floors = of(floor) / unit * np.float32(noise.floor_levels[:, None]) + 1e-6
+    centre = np.log(np.exp(2 * modes.centre) * (1 - np.minimum(floors, 0.9) ** 2) + floors**2) / 2
     # Signed data have no floor to keep the logarithm finite, so they get one.
     level = np.hypot(of(means), np.maximum(of(sigma) - of(floor), 1e-3 * unit)) / unit
-    logs, variance, known = np.log(level) - modes.centre, of(variance) / unit**2, of(present) > 0.5
-    floors = of(floor) / unit * np.float32(noise.floor_levels[:, None]) + 1e-6
+    logs, variance, known = np.log(level) - centre, of(variance) / unit**2, of(present) > 0.5
     near_area = of(apply(patches.near, np.float32(tissue)))
     ridge = 1 / modes.spectrum[:, None]
-    shared, chance = np.full(cells.size, _START**2, np.float32), np.zeros_like(logs)
+    shares = bands(scan.acquisition.bvals)
+    ends, chance = np.full((2, cells.size), _START**2, np.float32), np.zeros_like(logs)
     thermal, prior = variance / level**2, np.float32(0.1)
     for turn in range(_TURNS):
-        own = thermal + (shared + _MISFIT**2)
+        shared = shares.T @ (ends + _MISFIT**2)
+        own = thermal + shared
         precision = (1.0001 - chance) * known / own
         fitted, spread = project(modes.basis, logs, precision, ridge)
         if turn < 3:  # by then the curve is close enough for this
-            level = np.exp(np.clip(fitted + modes.centre, -7, 2))
+            level = np.exp(np.clip(fitted + centre, -7, 2))
             thermal = variance / level**2 * relative_variance(level, floors, noise.coils)
         # As if each sample had not helped to fit the curve.
         apart = 1 / np.maximum(1 - precision * spread, 0.01)
         error = (logs - fitted) * apart
-        total = thermal + (shared + _MISFIT**2) + spread * apart
+        total = thermal + shared + spread * apart
         squares = error**2 / total
         # A dropout keeps any share of the signal with equal chance. Rarely, a sample is too bright.
         dark = np.exp(np.minimum(error, 0)) / (
@@ -213,17 +198,19 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
         prior = np.clip(around, _RAREST, _COMMONEST)
         # Fisher scoring for the shared variance, among the samples that count.
         weight = (1 - chance) * known / (total**2 * apart)
-        excess = weight * (shared + (error**2 - total) / apart)
+        # Weights are evened out between patches, or those that are quiet by chance would decide.
+        even = (ends + thermal.mean(axis=0)) ** 1.5
+        evidence = shares @ weight * even
         sums = on_grid(
-            np.stack([excess.sum(axis=0), weight.sum(axis=0)])
-            * (shared + thermal.mean(axis=0)) ** 1.5
+            np.stack(
+                [ends * evidence + shares @ (weight / apart * (error**2 - total)) * even, evidence]
+            )
         )
         if turn:
             top, bottom = of(apply(patches.wide, sums))
-            shared = np.clip(top / (bottom + 1e-20), 0, 0.25)
-    scale = (shared + thermal.mean(axis=0)) ** 1.5
+            ends = np.clip(top / (bottom + 1e-20), 0, 0.25)
     kept = (1 - chance) * known * unit
-    by_volume = [kept * (logs - fitted), kept, excess * scale, weight * scale]
+    by_volume = [kept * (logs - fitted), kept]
     deepest = ((1 - np.exp(np.minimum(error, 0))) * (around > 0.8)).max(axis=1)
     return Slice(
         tissue,

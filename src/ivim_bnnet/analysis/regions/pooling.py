@@ -13,6 +13,7 @@ _AT_ONCE = 2048  # voxels whose samples stay in the processor's cache
 _FEWEST = (
     0.1  # a volume with less of the region left says more about that part than about the whole
 )
+_PATCH = 300  # about the voxels that share an error; the curve's own residuals correct this
 
 
 class MeanCurve(NamedTuple):
@@ -23,7 +24,9 @@ class MeanCurve(NamedTuple):
     thermal: (
         np.ndarray
     )  # (volumes,): the variance that thermal noise gives `signal`, up to a factor
-    shared: np.ndarray  # (volumes,): that of the shared errors over the signal's square, likewise
+    shared: (
+        np.ndarray
+    )  # (2,): that of the shared errors at low and at high b, over the signal's square
     floor: np.ndarray  # ()
 
 
@@ -45,11 +48,12 @@ def mean_curve(table: Table, rows: np.ndarray, nodes: Nodes | None) -> MeanCurve
     if table.noise is None:
         some = table.take(rows[:: 1 + len(rows) // _AT_ONCE])
         floor = 0.0 if nodes is None else pooled_floor(nodes, some)
-        return MeanCurve(
-            signal * (kept > 0), kept, thermal, np.zeros_like(thermal), np.array(floor)
-        )
+        return MeanCurve(signal * (kept > 0), kept, thermal, np.zeros(2), np.array(floor))
     noise = table.noise.where(lambda x: np.sqrt(np.mean(np.square(x[rows], dtype=float))))
-    return MeanCurve(signal * (kept > 0), kept, *_variances(noise, thermal, len(rows)), noise.floor)
+    together = min(np.prod([1 + 2 * rho for rho in noise.correlation]), len(rows))
+    thermal = thermal * together * (noise.sigma * noise.levels) ** 2
+    shared = np.array([noise.shared, noise.shared_high]) ** 2 / (1 + len(rows) / _PATCH)
+    return MeanCurve(signal * (kept > 0), kept, thermal, shared, noise.floor)
 
 
 def _sums(table: Table, rows: np.ndarray, signal: np.ndarray | None) -> tuple[np.ndarray, ...]:
@@ -73,11 +77,3 @@ def _sums(table: Table, rows: np.ndarray, signal: np.ndarray | None) -> tuple[np
         np.count_nonzero(weights, axis=0),
         bright.sum(),
     )
-
-
-def _variances(noise: Noise, per_voxel: np.ndarray, voxels: int) -> tuple[np.ndarray, np.ndarray]:
-    """What the scan's noise leads one to expect. The curve's own residuals then set the sizes."""
-    together = min(np.prod([1 + 2 * rho for rho in noise.correlation]), voxels)
-    # Shared errors are common to a few hundred voxels.
-    shared = (noise.shared * noise.shared_levels) ** 2 / (1 + voxels / 300)
-    return (noise.sigma * noise.levels) ** 2 * together * per_voxel, shared

@@ -74,7 +74,7 @@ def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
         each = [mean_curve(table, rows, nodes) for rows in members]
         curves = MeanCurve(*map(np.array, zip(*each, strict=True)))
         coils = 1.0 if noise is None else noise.coils
-        signals, weights, sigma = weigh_curves(curves, scan.acquisition, coils, noise is not None)
+        signals, weights, sigma = weigh_curves(curves, scan, coils)
         of_means = Noise(
             sigma=np.float32(sigma),
             levels=ones,
@@ -83,7 +83,7 @@ def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
             coils=coils,
             floor_doubt=_OWN_FLOOR_DOUBT if noise is None else noise.floor_doubt,
             shared=np.zeros(len(sigma), np.float32),
-            shared_levels=ones,
+            shared_high=np.zeros(len(sigma), np.float32),
             freedom=_FREEDOM if noise else 0.0,
         )
         solver = _solver(scan.acquisition, fit.model, prior, fit.noise, level)

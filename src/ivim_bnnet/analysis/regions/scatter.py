@@ -1,71 +1,114 @@
 """How far each sample of a region's mean curve can be trusted, from the curve's own residuals.
 
-Averaging voxels removes thermal noise but not the errors that they share, and how those behave
-differs from organ to organ. So a curve's variance has three parts: thermal, and shared at low and at
-high b. Their sizes are found by restricted maximum likelihood, starting from the whole scan's.
+Averaging voxels removes thermal noise but not the errors that they share, and those differ from
+organ to organ. So a mean curve has a mixed model: a smooth curve in b, and six kinds of error.
+
+- thermal noise, and shared errors at low and at high b, all new in each volume;
+- the difference between the whole region and the part that a dropout left;
+- a gain that changes slowly in time, as with a breath-hold's position;
+- a gain common to the repeats of a b-value.
+
+Their sizes are found by restricted maximum likelihood, starting from the whole scan's.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ivim_bnnet.analysis.regions.pooling import MeanCurve
 from ivim_bnnet.numerics.free_curve import project, signal_modes
-from ivim_bnnet.physics.acquisition import Acquisition
-from ivim_bnnet.stages.dropouts import bands
+from ivim_bnnet.physics.noise import bands
+from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.noise.floor import relative_variance
 
-# How many of a curve's own samples the whole scan's thermal noise and shared errors count for.
-_THERMAL_BELIEF, _SHARED_BELIEF = 6.0, 1.0
-_BETWEEN = 1.0
-_TURNS = 30
+# How many of a curve's own samples the start counts for, in the thermal noise and in the others.
+_THERMAL_BELIEF, _BELIEF = 6.0, 1.0
+_TURNS = 25
+_BREATH_HOLD = 8  # volumes, roughly
+_SMALL = 0.02  # where the scan says nothing of an error, it starts at this share of the others
+_PARTIAL = 0.05  # tissue differs within a region, so a part of it is not the whole
 
 
-def weigh_curves(
-    curves: MeanCurve, acquisition: Acquisition, coils: float, measured: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Signals, weights and sigma for a solver, from several regions' curves.
+class _Effects(NamedTuple):
+    """The posterior of a linear model's coefficients, for each of N curves."""
 
-    `measured` says that their variances come from the scan's noise, and are not only a shape.
-    """
-    unit = np.linalg.norm(curves.signal, axis=1) + 1e-30
-    signal, known = np.float32(curves.signal.T / unit), curves.kept.T > 0
-    modes = signal_modes(acquisition)
-    near_floor = relative_variance(np.abs(signal), curves.floor / unit + 1e-9, coils)
-    # A part of a region is not the whole: tissue differs within it by some percent.
-    partial = (0.05 * (1 - curves.kept.T) * signal) ** 2
-    thermal = curves.thermal.T / unit**2 * near_floor
-    if not measured:
-        thermal *= 1e-4 / thermal.mean(axis=0)
-    # Where the scan shows no shared errors, they start at a tenth of the thermal noise.
-    least = 0.1 * thermal.mean(axis=0) / (signal**2).mean(axis=0).clip(1e-9)
-    shared = np.maximum(curves.shared.T, least) * signal**2
-    parts = np.stack([thermal, *(band[:, None] * shared for band in bands(acquisition.bvals))])
-    belief = np.array([_THERMAL_BELIEF if measured else 0.01, _SHARED_BELIEF, _SHARED_BELIEF])[
-        :, None
-    ]
-    sizes = np.ones((len(parts), len(unit)))
+    mean: np.ndarray  # (N, coefficients)
+    covariance: np.ndarray
+
+
+def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarray, ...]:
+    """Signals, weights and sigma for a solver, from several regions' curves."""
+    acquisition, measured = scan.acquisition, scan.noise is not None
+    unit = np.linalg.norm(curves.signal, axis=1, keepdims=True) + 1e-30
+    signal, known = curves.signal / unit, curves.kept > 0
+    modes, labels = signal_modes(acquisition), acquisition.repeats
+    repeats = np.eye(labels.max() + 1)[labels]
+    ridge = 1e-4 / modes.spectrum[:, None]  # for a first curve, with noise of 1% of its length
+    curve = np.abs(project(modes.basis, signal.T, np.float32(known.T), ridge)[0].T)
+    near_floor = relative_variance(curve, curves.floor[:, None] / unit + 1e-9, coils)
+    thermal = near_floor * curves.thermal
+    thermal /= unit**2 if measured else 1e4 * thermal.mean(axis=1, keepdims=True)
+    as_gain = thermal.mean(axis=1, keepdims=True) * len(acquisition)
+    shared = np.maximum(curves.shared, _SMALL * as_gain)[..., None] * bands(acquisition.bvals)
+    partial = _PARTIAL**2 * (1 - curves.kept) / np.maximum(curves.kept, 0.1)
+    parts = np.stack([thermal, *(x * curve**2 for x in (*shared.swapaxes(0, 1), partial))], axis=1)
+
+    # A gain that all volumes have is part of S0.
+    gains = [_slow_changes(scan.volumes), repeats[:, repeats.sum(axis=0) > 1]]
+    gain = np.sqrt(_SMALL * (as_gain + curves.shared.mean(axis=1, keepdims=True)))
+    random = (curve * gain)[..., None] * np.hstack([each - each.mean(axis=0) for each in gains])
+    kind = np.repeat(np.eye(2), [each.shape[1] for each in gains], axis=1)  # (2, random effects)
+    count, smooth = kind.shape[1], modes.basis * np.sqrt(modes.spectrum)
+    design = np.concatenate([random, np.broadcast_to(smooth, (len(signal), *smooth.shape))], axis=2)
+
+    sizes = np.ones((len(signal), 6))
+    belief = np.array([_THERMAL_BELIEF if measured else 0.01, *[_BELIEF] * 5])
     for _ in range(_TURNS):
-        variance = np.einsum("pn,pvn->vn", sizes, parts) + partial + 1e-12
-        precision = np.float32(known / variance)
-        fitted, spread = project(modes.basis, signal, precision, 1 / modes.spectrum[:, None])
-        seen = (sizes[:, None] * parts * (precision * (signal - fitted)) ** 2).sum(axis=1)
-        due = (sizes[:, None] * parts * precision * np.clip(1 - precision * spread, 0, 1)).sum(
-            axis=1
-        )
-        # Each size is drawn to its start as if by `belief` samples. Unmeasured, the start moves.
-        start = np.ones_like(sizes) * (1 if measured else sizes[0])
-        sizes = sizes * (seen + belief * start / sizes) / (due + belief)
-    # The repeats of a b-value often share a breath-hold, and its error. Only their mean shows it.
-    repeats = np.eye(acquisition.repeats.max() + 1)[acquisition.repeats]
-    weight = repeats.T @ precision + 1e-20
-    means, curve = (repeats.T @ (precision * x) / weight for x in (signal, fitted))
-    spare = (weight > 1e-10).sum(axis=0) - (precision * spread).sum(axis=0)
-    excess = (
-        (weight * (means - curve) ** 2).sum(axis=0) - spare - _BETWEEN * np.sqrt(2 * spare.clip(0))
+        own = sizes[:, :4, None] * parts
+        precision, ridge = known / (own.sum(axis=1) + 1e-12), 1 / (sizes[:, 4:] @ kind)
+        found = _fit(design, signal, precision, ridge, 1.0)
+        residual = signal - (design @ found.mean[..., None])[..., 0]
+        free = 1 - precision * ((design @ found.covariance) * design).sum(axis=2)
+        variances = np.einsum("nii->ni", found.covariance)[:, :count]
+        # For each kind of error: the squares that it explains, and the samples that it is due.
+        seen = [
+            (own * (precision * residual)[:, None] ** 2).sum(axis=2),
+            found.mean[:, :count] ** 2 * ridge @ kind.T,
+        ]
+        due = [(own * (precision * free)[:, None]).sum(axis=2), (1 - variances * ridge) @ kind.T]
+        start = 1.0 if measured else sizes[:, :1]
+        sizes = (sizes * np.hstack(seen) + belief * start) / (np.hstack(due).clip(0) + belief)
+
+    # The mean of each b-value's repeats, with no smooth curve to help, and what the gains add to it.
+    design = np.concatenate(
+        [random, np.broadcast_to(repeats, (len(signal), *repeats.shape))], axis=2
     )
-    between = excess.clip(0) / ((weight * curve**2).sum(axis=0) * spare.clip(1) / len(weight))
-    wider = repeats @ (1 + between * weight * curve**2)
+    found, weight = _fit(design, signal, precision, ridge, 1e-6), precision @ repeats + 1e-20
+    means, covariance = found.mean[:, count:], found.covariance[:, count:, count:]
+    wider = (np.einsum("nii->ni", covariance) * weight).clip(1) @ repeats.T
     # The repeats' scatter widens with it, so that a solver finds the variance that it is given.
-    signal = repeats @ means + (signal - repeats @ means) * np.sqrt(wider)
+    residual = signal - (design @ found.mean[..., None])[..., 0]
+    signal = means @ repeats.T + residual * np.sqrt(wider)
     weights = precision * near_floor / wider
-    typical = weights.max(axis=0) + 1e-20
-    return (signal * known * unit).T, (weights / typical).T, unit / np.sqrt(typical)
+    typical = weights.max(axis=1, keepdims=True) + 1e-20
+    return signal * known * unit, weights / typical, (unit / np.sqrt(typical))[:, 0]
+
+
+def _slow_changes(time: np.ndarray) -> np.ndarray:
+    """(volumes, patterns) that make a gain of variance 1."""
+    knots = np.linspace(time.min(), time.max(), min(len(time) // 3, 40) + 1)
+    hats = np.array([np.interp(time, knots, one) for one in np.eye(len(knots))]).T
+    kernel = np.exp(-np.abs(knots[:, None] - knots) / _BREATH_HOLD)
+    return hats @ np.linalg.cholesky(kernel + 1e-9 * np.eye(len(knots)))
+
+
+def _fit(
+    design: np.ndarray, signal: np.ndarray, precision: np.ndarray, ridge: np.ndarray, rest: float
+) -> _Effects:
+    """`ridge` is the prior precision of the first coefficients, and `rest` that of the others."""
+    weighted = design.mT * precision[:, None]
+    normal = weighted @ design
+    diagonal = np.einsum("nii->ni", normal)
+    diagonal += np.pad(ridge, ((0, 0), (0, design.shape[2] - ridge.shape[1])), constant_values=rest)
+    covariance = np.linalg.inv(normal)
+    return _Effects((covariance @ (weighted @ signal[..., None]))[..., 0], covariance)

@@ -41,7 +41,7 @@ def examples(
         shared = np.float32(rng.exponential(0.04, GROUP) * (rng.random() < 0.5))
         clean = add_noise(clean, clean * shared[:, None], "gaussian", rng)
         floor = sigma * magnitude.coils(coils).power ** -0.5
-        noise = Noise(sigma, ones, floor, ones, coils, 0, shared, ones, freedom)
+        noise = Noise(sigma, ones, floor, ones, coils, 0, shared, shared, freedom)
     signals = add_noise(clean, 1.0, kind, rng, coils=coils if kind == "rician" else 1)
     condense = make_condenser(acquisition, model, prior, kind == "rician", rows)
     design, curves = condense(Samples(signals, None, noise))

@@ -31,10 +31,13 @@ def weigh_noise(scan: Scan) -> Scan:
     weight = np.ones_like(values) if weights is None else weights.T
     floor = noise.floor / noise.sigma * np.float32(noise.floor_levels[:, None]) + 1e-6
     ridge = 1 / (modes.spectrum[:, None] * ((values**2).sum(axis=0) + 1))
-    levels, shared = (np.float32(x[:, None]) for x in (noise.levels, noise.shared_levels))
+    levels, shared = (
+        np.float32(noise.levels[:, None]),
+        noise.shared_variance(scan.acquisition.bvals),
+    )
     fitted, _ = project(modes.basis, values, weight / levels**2, ridge)
     thermal = levels**2 * relative_variance(fitted, floor, noise.coils)
-    precision = weight / (thermal + weight * (noise.shared * shared * fitted) ** 2)
+    precision = weight / (thermal + weight * shared * fitted**2)
     fitted, spread = project(modes.basis, values, precision, ridge)
     own = (weight > 0).sum(axis=0) - (precision * spread).sum(axis=0)
     squares = (precision * (values - fitted) ** 2).sum(axis=0)

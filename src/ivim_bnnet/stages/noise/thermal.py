@@ -92,7 +92,7 @@ def measure_noise(scan: Scan, magnitudes: bool) -> Scan:
     by_axis[axes_of(scan)] = correlation
     noise = Noise(
         sigma, levels, sigma * np.float32(floor.ratio), floor_levels, floor.coils, floor.doubt,
-        np.zeros_like(sigma), ones, 0.0, tuple(by_axis.tolist()),
+        np.zeros_like(sigma), np.zeros_like(sigma), 0.0, tuple(by_axis.tolist()),
     )  # fmt: skip
     measured = MeasuredNoise(
         sigma=float(np.median(at_tiles[tissue])),
