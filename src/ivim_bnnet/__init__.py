@@ -29,6 +29,7 @@ from ivim_bnnet.stages.checks.findings import check_data
 _LAZY = {
     "read_scan": "workflows.scan.inputs",
     "fit_scan": "workflows.scan.fit",
+    "load_fit": "workflows.scan.store",
     "write_report": "report.page",
     "write_table": "io.tables.spreadsheet",
     "read_dicom": "io.dicom",

@@ -1,5 +1,6 @@
 """The result of a fit."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -126,6 +127,12 @@ class Fit:
     def predict(self, bvals: ArrayLike | Acquisition | None = None) -> np.ndarray:
         """The noise-free signal of the estimates, (..., volumes), at `bvals` or the data's."""
         return self.model.signal(self.acquisition if bvals is None else bvals, self.estimate)
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the maps and fit.json, as `ivim-bnnet fit` does. `load_fit` reads them."""
+        from ivim_bnnet.workflows.scan.store import save_fit
+
+        save_fit(self, folder, overwrite)
 
     def plot(self, voxel: int | tuple[int, ...] | None = None, **options: Any) -> Any:
         """A Matplotlib figure: the maps of an image, or the curve of one voxel."""

@@ -16,9 +16,6 @@ from ivim_bnnet.physics.status import Status
 
 Array = jax.Array
 
-# Pure magnitude noise has a mean of 1.9 times its scatter.
-SIGNAL_LIMIT = 3.0
-
 
 def to_voxels(design: Design, curves: Curves, summary: Summary, posterior: bool) -> Voxels:
     """`posterior` tells a mean, which never touches a bound, from a best fit."""
@@ -64,6 +61,6 @@ def status_bits(
     """The bits of Status for estimates, (P, voxels), whose curve leaves the residual `rss`."""
     return (
         parameter_flags(jnp, design.model, design.prior, estimate, std, posterior)
-        | (curves.first < SIGNAL_LIMIT * curves.scatter) * np.uint8(Status.NO_SIGNAL)
+        | (curves.first < curves.faint) * np.uint8(Status.NO_SIGNAL)
         | (rss > curves.misfit) * np.uint8(Status.POOR_FIT)
     )

@@ -34,6 +34,7 @@ class Curves(NamedTuple):
     misfit: Any  # a larger residual than this is a poor fit
     scatter: Any  # the std of a sample, as it appears in the data
     first: Any  # the smoothed signal at the first node
+    faint: Any  # a smaller `first` than this may be noise alone
     mean_variance: Any  # the samples' mean variance over sigma²: below 1 near the floor
     floor: Any = None  # at each node, over the true signal at the first
     sway: Any = None  # what a floor that is one std higher adds to each mean
@@ -105,6 +106,7 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
             relative, level = _own_floor(nodes, sums, smooth, variance)
         mean_variance = (relative * sums.count).sum(axis=0) / volumes
         rest, known = within / mean_variance, 0.0
+        faint = 3 * np.sqrt(variance)  # pure magnitude noise has a mean of 1.9 times its scatter
     else:
         sigma = noise.sigma / scale + 1e-7
         shared = noise.shared_variance(nodes.inputs[0]) * (smooth / sigma) ** 2
@@ -117,6 +119,7 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
             sway = np.float32(noise.floor_doubt / 2) * level**2 / np.maximum(smooth, level)
         else:
             relative += 1
+        faint = np.hypot(noise.floor / scale, 2.1 * sigma)  # for one coil, the same as above
         mean_variance, known = np.ones_like(sigma), noise.freedom
         rest = (sums.squares / relative).sum(axis=0) + np.float32(known) * sigma**2 + least
     if level is not None:
@@ -134,6 +137,7 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
         _misfit(nodes, means, rest, mean_variance, filled, volumes + known),
         np.sqrt(variance),
         smooth[0],
+        faint,
         mean_variance * ones,
         None if level is None else level * np.ones_like(nodes.roots)[:, None],
         sway,

@@ -211,7 +211,11 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
             ends = np.clip(top / (bottom + 1e-20), 0, 0.25)
     kept = (1 - chance) * known * unit
     by_volume = [kept * (logs - fitted), kept]
-    deepest = ((1 - np.exp(np.minimum(error, 0))) * (around > 0.8)).max(axis=1)
+    deepest = (
+        (1 - np.exp(np.minimum(error, 0)))
+        * (around > 0.8 * around.max(axis=1, keepdims=True))
+        * (chance > _LOST)
+    ).max(axis=1)
     return Slice(
         tissue,
         on_grid(chance).astype(np.float16),

@@ -19,6 +19,7 @@ class _Limits(NamedTuple):
     top: float | None  # the value at which samples are clipped
     least: float  # the smallest value above 0
     rounded: bool  # zeros come from rounding, and are as common as that value
+    threshold: bool  # values below it were set to zero
 
 
 def leave_out_missing(scan: Scan, bounds: bool) -> Scan:
@@ -69,12 +70,13 @@ def _limits(planes: np.ndarray, peaks: np.ndarray) -> _Limits:
     piled = len(values) > 3 and counts[-1] >= max(10, 5 * counts[:-1].max())
     some = _finite(planes[:: max(1, len(planes) // 3), :, :: 1 + planes.shape[2] // 64])
     least = float(some[some > 0].min(initial=np.inf))
-    return _Limits(
-        float(values[-1]) if piled else None,
-        least,
-        np.count_nonzero(some == least) > 10 and np.count_nonzero(some == 2 * least) > 10
-        and not ((least < some) & (some < 1.9 * least)).any(),
-    )  # fmt: skip
+    at, above, twice = (
+        np.count_nonzero(x)
+        for x in (some == least, (least < some) & (some < 1.9 * least), some == 2 * least)
+    )
+    rounded = min(at, twice) > 10 and not above
+    # Without a threshold, hardly any value is near the smallest.
+    return _Limits(float(values[-1]) if piled else None, least, rounded, above > 0.003 * some.size)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
@@ -96,10 +98,10 @@ def _inspect(plane: np.ndarray, limits: _Limits | None) -> tuple[np.ndarray, ...
             share = apply(matrices, np.float32(zero)) / area
             around = apply(matrices, np.abs(plane)) / (area * (1.001 - share))
             # Noise can take a sample below a threshold, or round it to zero, only in the dark.
-            dark = around < (10 if limits.rounded else 3) * limits.least
+            dark = around < (10 if limits.rounded else 3 * limits.threshold) * limits.least
             filled = zero & (~dark | (share > 0.8))
-            cut = zero & dark & (not limits.rounded)
-            crowded = (share > _CROWDED) & inside & (~dark | (not limits.rounded))
+            cut = zero & dark & limits.threshold
+            crowded = (share > _CROWDED) & inside & (~dark | limits.threshold)
             raised, absent = cut & ~crowded, absent | filled & ~cut
             lost |= filled | crowded
         if limits.top is not None and (clipped := plane >= limits.top).any():

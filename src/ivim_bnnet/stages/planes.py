@@ -43,7 +43,7 @@ def apply(matrices: list[np.ndarray], values: np.ndarray) -> np.ndarray:
     """One matrix along each of the last two or three axes."""
     *through, rows, columns = matrices
     flat = values.reshape(-1, values.shape[-1]) @ columns.T
-    values = rows @ flat.reshape(*values.shape[:-1], -1)
+    values = rows @ flat.reshape(*values.shape[:-1], len(columns))
     for matrix in through:
         values = np.moveaxis(np.tensordot(matrix, values, (1, -3)), 0, -3)
     return values

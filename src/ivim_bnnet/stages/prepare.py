@@ -2,10 +2,12 @@
 
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.model import Model
+from ivim_bnnet.runtime import one_blas_thread
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.drift import remove_drift
 from ivim_bnnet.stages.dropouts import leave_out_dropouts
 from ivim_bnnet.stages.missing import leave_out_missing
+from ivim_bnnet.stages.motion import correct_motion
 from ivim_bnnet.stages.noise.certainty import weigh_noise
 from ivim_bnnet.stages.noise.thermal import measure_noise
 
@@ -16,8 +18,18 @@ def prepare_scan(scan: Scan, model: Model, settings: Settings) -> Scan:
         return scan
     if settings.robust or settings.motion:
         scan = leave_out_missing(scan, bounds=bool(settings.robust))
+    if settings.motion:
+        scan = correct_motion(scan, settings.reference)
     if settings.robust:
-        scan = measure_noise(scan, magnitudes=settings.noise == "rician")
-        if scan.noise is not None:
-            scan = weigh_noise(remove_drift(*leave_out_dropouts(scan)))
+        with one_blas_thread():
+            scan = _make_robust(measure_noise(scan, magnitudes=settings.noise == "rician"))
     return scan
+
+
+def _make_robust(scan: Scan) -> Scan:
+    if scan.noise is None:
+        return scan
+    cleaned, gains = leave_out_dropouts(scan)
+    if (steady := remove_drift(scan, gains)) is not scan:  # it had passed for shared errors
+        cleaned, _ = leave_out_dropouts(steady)
+    return weigh_noise(cleaned)

@@ -7,7 +7,6 @@ import numpy as np
 from ivim_bnnet.methods.chunks import Table
 from ivim_bnnet.numerics.curves import pooled_floor
 from ivim_bnnet.numerics.nodes import Nodes
-from ivim_bnnet.physics.noise import Noise
 
 _AT_ONCE = 2048  # voxels whose samples stay in the processor's cache
 _FEWEST = (

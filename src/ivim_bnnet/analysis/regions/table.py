@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ivim_bnnet.analysis.caveats import ends_at_bounds
 from ivim_bnnet.analysis.regions.posterior import (
     Pooled,
     can_measure_noise,
@@ -17,7 +18,6 @@ from ivim_bnnet.analysis.regions.posterior import (
 )
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.methods.flags import at_bound, vague
-from ivim_bnnet.physics.model import Role
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.regions import Coordinates, Regions
 from ivim_bnnet.result import Fit
@@ -144,14 +144,11 @@ def _doubt(fit: Fit, status: np.ndarray, pooled: Pooled, i: int) -> str:
     name, value, std = fit.model.names[i], pooled.estimate[i], pooled.std[i]
     if (span := region_prior(fit).get(name)) is None:
         return ""
-    if name in fit.model.named(Role.PERFUSION) and std > vague(span) * value:
+    if span.log and std > vague(span) * value:
         return "not determined by the data"
     if at_bound(np, span, value, std, posterior=True):
         return "at a bound"
-    # A posterior's quantile never quite touches a bound: near is within a twentieth of its width.
-    ends = np.array([span.low, pooled.low[i], pooled.high[i], span.high])
-    below, width, above = np.diff(np.log(ends) if span.log else ends)
-    touches = min(below, above) <= 0.05 * width
+    touches = any(ends_at_bounds(span, pooled.low[i], pooled.high[i]))
     return "the interval ends at a bound" if touches else ""
 
 

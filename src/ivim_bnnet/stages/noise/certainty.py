@@ -19,7 +19,7 @@ def weigh_noise(scan: Scan) -> Scan:
     Each voxel's variance departs from the map's by an inverse-gamma factor, whose degrees of
     freedom are those that make the voxels' own residuals most likely (Smyth 2004).
     """
-    from scipy.special import gammaln
+    from scipy.special import chdtr, gammaln
 
     table, modes = Table.of(scan), signal_modes(scan.acquisition)
     # Chosen by position, so that the memory order of the data changes nothing.
@@ -41,8 +41,13 @@ def weigh_noise(scan: Scan) -> Scan:
     fitted, spread = project(modes.basis, values, precision, ridge)
     own = (weight > 0).sum(axis=0) - (precision * spread).sum(axis=0)
     squares = (precision * (values - fitted) ** 2).sum(axis=0)
+    as_thermal = (weight / thermal * (values - fitted) ** 2).sum(axis=0)
     tissue = (fitted.max(axis=0) > floor.max(axis=0) + 3) & (own > 0.5)
     own, squares, nu = own[tissue], squares[tissue], _FREEDOMS[:, None]
+    # Real voxels may scatter more than the map says, but not less. If many do, as in curves of
+    # unlike origin laid out as an image, there is no map, and each voxel's own scatter decides.
+    if np.count_nonzero(chdtr(own, as_thermal[tissue]) < 1e-3) > 0.15 * len(own):
+        return _without_noise(scan)
     likelihood = (
         gammaln((nu + own) / 2)
         - gammaln(nu / 2)
@@ -52,3 +57,9 @@ def weigh_noise(scan: Scan) -> Scan:
     # Where the voxels cannot tell, as with hardly any spare volumes, a middling value stands.
     best = np.argmax(likelihood.sum(axis=1) - np.log(_FREEDOMS / 16) ** 2 / 2)
     return replace(scan, noise=replace(scan.noise, freedom=float(_FREEDOMS[best])))
+
+
+def _without_noise(scan: Scan) -> Scan:
+    measured = scan.corrections.noise
+    denoised = measured if measured and measured.denoised else None  # that finding still stands
+    return replace(scan, noise=None, corrections=replace(scan.corrections, noise=denoised))

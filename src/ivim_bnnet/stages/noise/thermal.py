@@ -6,11 +6,20 @@ import numpy as np
 
 from ivim_bnnet.corrections import MeasuredNoise
 from ivim_bnnet.numerics.free_curve import Modes, project, signal_modes
+from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.noise import floor as floors
+from ivim_bnnet.stages.noise.air import Air, find_air
 from ivim_bnnet.stages.noise.denoising import is_denoised
-from ivim_bnnet.stages.noise.tiles import Tiles, cut_tiles, detail, semivariance
+from ivim_bnnet.stages.noise.tiles import (
+    FREEDOM,
+    Tiles,
+    cut_tiles,
+    detail,
+    pool_levels,
+    semivariance,
+)
 from ivim_bnnet.stages.planes import apply, as_planes, axes_of, blur, interpolation, spacing_of
 
 _FEWEST_TILES = 8
@@ -18,102 +27,138 @@ _MAP_MM = 18.0  # the std of the map's smoothing: coil sensitivities change over
 # Thermal noise alone puts a tile's volume this far above its variance once in a thousand times.
 # The edge of a dropout or of a moving organ does so often.
 _OUTLYING = 3.0
-_NO_NOISE = 1e-5  # of the peak: float32's rounding
+_NO_NOISE = 1e-6  # of the peak: float32's rounding
 
 
 def measure_noise(scan: Scan, magnitudes: bool) -> Scan:
-    """`scan` with its `noise`, but for the shared errors. A tiny or noise-free one gets none."""
+    """`scan` with its `noise`, but for the shared errors. It gets none if it is too small, or has
+    too few volumes, to show any."""
     tiles = cut_tiles(scan)
     if tiles is None or tiles.index.size < _FEWEST_TILES:
         return scan
-    acquisition, modes = scan.acquisition, signal_modes(scan.acquisition)
-    air = floors.find_air(tiles, acquisition, signed=not magnitudes)
-    tiles, present = _fill_gaps(tiles, modes)
-    averages, ones = acquisition.averages, np.ones(len(acquisition))
-    levels = air.levels if air else ones if averages is None else np.sqrt(averages.min() / averages)
-    floor_levels = air.floor_levels if air else ones
-    choices = floors.candidates(air, None if averages is None else averages.min())
-    floor = choices[0][0] if magnitudes else floors.NO_FLOOR
-    signal = np.abs(tiles.means)
-
-    def expected(sigma2: np.ndarray) -> np.ndarray:
-        """The variance of each tile's volumes, over `sigma2`."""
-        factor = np.float32(levels[:, None] ** 2) * np.maximum(present, 1e-3)
-        if not floor.ratio:
-            return factor
-        level = np.float32(floor.ratio * floor_levels[:, None]) * np.sqrt(sigma2)
-        # Two halves stand for a tile's voxels, in case it mixes bright ones and dark ones.
-        return (
-            factor
-            * sum(floors.relative_variance(signal * x, level, floor.coils) for x in halves)
-            / 2
-        )
-
-    halves = _halves(tiles)
-    trust = np.float32(present > 0.3)
-    # From below: tissue is first allowed every freedom, and then only what the noise leaves.
-    sigma2 = np.full(len(tiles.index), _NO_NOISE**2, np.float32)
-    for turn in range(3 if air else 5):
-        residuals, kept = detail(tiles, modes, expected(sigma2) * sigma2, trust)
-        scatter = (semivariance(residuals, 2, 1) + semivariance(residuals, 2, 2)) / 2
-        scatter /= np.maximum(kept, 1e-3)
-        weight = kept**2 * (present > 0.3)
-        for _ in range(3):
-            ratios = scatter / expected(sigma2)
-            typical = _mean(ratios, weight * trust, axis=0)
-            trust = np.float32((ratios < _OUTLYING * typical) & (present > 0.3))
-            sigma2 = typical + _NO_NOISE**2
-        weight *= trust
-        if air is None and turn < 4:
-            change = _mean(
-                ratios / sigma2, kept**2 * (ratios < 30 * sigma2) * (present > 0.3), 1, 1.0
-            )
-            error = 0.1 + 2 / np.sqrt(weight.sum(axis=1) * 10 + 1e-3)
-            levels = floors.pool_levels(levels * np.sqrt(change), error / 2)
+    missing = scan.corrections.missing
+    # A threshold leaves only the brightest samples of air.
+    whole_air = missing is None or not missing.thresholded
+    air = find_air(tiles, scan.acquisition.bvals, signed=not magnitudes) if whole_air else None
+    found = _Variances(tiles, scan.acquisition, air, magnitudes)
+    for turn in range(3 if air else 6):
+        found.update()
+        if air is None and 0 < turn < 5:
+            found.update_levels()
         if magnitudes and turn == (1 if air else 3):
-            # The darkest tiles bound the floor, and those that sink towards it show its shape.
-            nearness = (
-                1 / (1 + signal**2 / (sigma2 * max(floor.ratio, 3) ** 2)) * ~_among(air, sigma2)
-            )
-            dark = np.union1d(*np.argsort([-nearness.max(axis=0), -nearness.std(axis=0)])[:, :300])
-            at_level = scatter / (np.float32(levels[:, None] ** 2) * np.maximum(present, 1e-3))
-            cells = (x[:, dark] for x in (signal, at_level, weight + 1e-6))
-            floor = floors.choose_floor(choices, *cells, floor_levels)
-    freedom = 10 * weight.sum(axis=0)
-    if np.median(sigma2) < 4 * _NO_NOISE**2 or freedom.mean() < 5:
+            found.update_floor()
+    tiles, floor, weight = found.tiles, found.floor, found.weight * found.detail.clean
+    freedom = FREEDOM * weight.sum(axis=0)
+    if np.count_nonzero(freedom > 3) < _FEWEST_TILES:
         return scan
 
-    tissue = ~_among(air, sigma2) & (signal.max(axis=0) > (floor.ratio + 2) * np.sqrt(sigma2))
-    tissue = tissue if tissue.sum() >= _FEWEST_TILES else np.ones_like(tissue)
-    units = expected(sigma2) * sigma2 * np.maximum(kept, 1e-3)
-    correlation, plateau = _correlation(tiles, residuals, units, weight * tissue)
-    sigma, at_tiles = _map(scan, tiles, sigma2 * plateau, freedom)
+    tissue = ~found.in_air & (found.signal.max(axis=0) > (floor.ratio + 2) * np.sqrt(found.sigma2))
+    tissue &= freedom > 3
+    tissue = tissue if tissue.sum() >= _FEWEST_TILES else freedom > 3
+    scale = np.sqrt(
+        weight / (found.expected() * found.sigma2 * np.maximum(found.detail.kept, 1e-3))
+    )
+    white = found.detail.residuals * (scale * tissue)[:, None, None]
+    correlation, plateau = _correlation(tiles, white)
+    sigma, at_tiles = _map(scan, tiles, found.sigma2 * plateau, freedom)
     by_axis = np.empty(3)
     by_axis[axes_of(scan)] = correlation
     noise = Noise(
-        sigma, levels, sigma * np.float32(floor.ratio), floor_levels, floor.coils, floor.doubt,
-        np.zeros_like(sigma), np.zeros_like(sigma), 0.0, tuple(by_axis.tolist()),
+        sigma, found.levels, sigma * np.float32(floor.ratio), found.floor_levels, floor.coils,
+        floor.doubt, np.zeros_like(sigma), np.zeros_like(sigma), 0.0, tuple(by_axis.tolist()),
     )  # fmt: skip
     measured = MeasuredNoise(
         sigma=float(np.median(at_tiles[tissue])),
-        levels=levels.tolist(),
+        levels=found.levels.tolist(),
         floor=floor.ratio,
         coils=floor.coils,
         floor_from=floor.source,
         shared=0.0,
         correlation=by_axis.tolist(),
         drift=0.0,
-        denoised=is_denoised(*(x[..., tissue] for x in (residuals, units, weight))),
+        denoised=is_denoised(
+            tiles.choose(tissue), found.modes, white[..., tissue], weight[:, tissue]
+        ),
     )
     return replace(scan, noise=noise, corrections=replace(scan.corrections, noise=measured))
 
 
-def _among(air: floors.Air | None, tiles: np.ndarray) -> np.ndarray:
-    return np.isin(np.arange(len(tiles)), air.tiles if air else [])
+class _Variances:
+    """The variance in a tile's volume is its sigma², times that volume's level², times what the
+    floor leaves of it. Each is estimated in turn from the others. Arrays are (volumes, T)."""
 
+    def __init__(
+        self, tiles: Tiles, acquisition: Acquisition, air: Air | None, magnitudes: bool
+    ) -> None:
+        self.modes, self.bvals, averages = (
+            signal_modes(acquisition),
+            acquisition.bvals,
+            acquisition.averages,
+        )
+        self.tiles, self.present = _fill_gaps(tiles, self.modes)
+        self.in_air = np.isin(np.arange(len(tiles.index)), air.tiles if air else [])
+        self.levels = self.floor_levels = np.ones(len(acquisition))
+        if air is not None:
+            self.levels, self.floor_levels = air.levels, air.floor_levels
+        elif averages is not None:
+            self.levels = np.sqrt(averages.min() / averages)
+        self.choices = floors.candidates(air, None if averages is None else averages.min())
+        self.floor = self.choices[0][0] if magnitudes else floors.NO_FLOOR
+        self.signal = np.abs(self.tiles.means) * ~self.in_air
+        self.halves = _halves(self.tiles)
+        self.trust = np.float32(self.present > 0)
+        # From below: tissue is first allowed every freedom, and then only what the noise leaves.
+        self.sigma2 = np.full(len(tiles.index), _NO_NOISE**2, np.float32)
 
-def _mean(values: np.ndarray, weight: np.ndarray, axis: int, otherwise: float = 0.0) -> np.ndarray:
-    return ((values * weight).sum(axis=axis) + 1e-9 * otherwise) / (weight.sum(axis=axis) + 1e-9)
+    def _by_level(self) -> np.ndarray:
+        return np.float32(self.levels[:, None] ** 2) * np.maximum(self.present, 1e-3)
+
+    def expected(self) -> np.ndarray:
+        """The variance over sigma²."""
+        if not self.floor.ratio:
+            return self._by_level()
+        level = np.float32(self.floor.ratio * self.floor_levels[:, None]) * np.sqrt(self.sigma2)
+        # Two halves stand for a tile's voxels, in case it mixes bright ones and dark ones.
+        near = floors.relative_variance(self.signal * self.halves[:, None], level, self.floor.coils)
+        return self._by_level() * near.mean(axis=0)
+
+    def update(self) -> None:
+        """Take the curves out, and find each tile's sigma²."""
+        self.detail = detail(self.tiles, self.modes, self.expected() * self.sigma2, self.trust)
+        residuals, kept, _ = self.detail
+        self.scatter = (semivariance(residuals, 2, 1) + semivariance(residuals, 2, 2)) / 2
+        self.scatter /= np.maximum(kept, 1e-3)
+        for _ in range(3):
+            ratios, weight = self.scatter / self.expected(), kept**2 * self.trust
+            self.sigma2 = (ratios * weight).sum(axis=0) / (weight.sum(axis=0) + 1e-9) + _NO_NOISE**2
+            self.trust = np.float32((ratios < _OUTLYING * self.sigma2) & (self.present > 0))
+        self.weight = kept**2 * self.trust
+
+    def update_levels(self) -> None:
+        """From the median over the tiles, which dropouts and ghosts in some of them do not move."""
+        seen = (self.present > 0) & self.detail.clean
+        ratios = np.sort(np.where(seen, self.scatter / (self.expected() * self.sigma2), np.inf))
+        count = seen.sum(axis=1)
+        middle = np.where(count > 0, ratios[np.arange(len(count)), count // 2], 1)
+        logs = np.log(self.levels) + np.log(np.clip(middle, 0.1, 10)) / 2
+        # A volume that the curve follows closely shows little of its own noise. There the
+        # neighbouring b-values decide, as averages are set by b.
+        own = (self.detail.kept * seen).sum(axis=1) / np.maximum(count, 1)
+        rank = np.unique(self.bvals, return_inverse=True)[1]
+        near = np.exp(-np.abs(rank[:, None] - rank) * 2.0) * (own**2 + 1e-6)
+        trust = np.clip(2.5 * own - 0.5, 0, 1)
+        logs = trust * logs + (1 - trust) * (near @ logs) / near.sum(axis=1)
+        self.levels = pool_levels(np.exp(logs), 0.025 + 0.3 / np.sqrt(count + 1e-3))
+
+    def update_floor(self) -> None:
+        """The darkest tiles bound the floor, and those that sink towards it show its shape."""
+        nearness = ~self.in_air / (
+            1 + self.signal**2 / (self.sigma2 * max(self.floor.ratio, 3) ** 2)
+        )
+        dark = np.union1d(*np.argsort([-nearness.max(axis=0), -nearness.std(axis=0)])[:, :300])
+        weight = self.weight * self.detail.clean * ~self.in_air + 1e-6
+        cells = (x[:, dark] for x in (self.signal, self.scatter / self._by_level(), weight))
+        self.floor = floors.choose_floor(self.choices, *cells, self.floor_levels)
 
 
 def _halves(tiles: Tiles) -> np.ndarray:
@@ -141,28 +186,22 @@ def _fill_gaps(tiles: Tiles, modes: Modes) -> tuple[Tiles, np.ndarray]:
     return tiles._replace(values=values.reshape(tiles.values.shape)), np.float32(present)
 
 
-def _correlation(
-    tiles: Tiles, residuals: np.ndarray, units: np.ndarray, weight: np.ndarray
-) -> tuple[list[float], float]:
-    """Between neighbours along each axis of `as_planes`, and the variance over its value at lag 2."""
+def _correlation(tiles: Tiles, white: np.ndarray) -> tuple[list[float], float]:
+    """That of neighbours along each axis of `as_planes`, and the variance over that at lag 2."""
     seen = np.array(
-        [
-            [np.sum(weight * semivariance(residuals, lag, axis) / units) for lag in (1, 2, 3)]
-            for axis in (1, 2)
-        ]
+        [[semivariance(white, lag, axis).sum() for lag in (1, 2, 3)] for axis in (1, 2)]
     )
-    near, middle, far = seen.T / seen[:, 1].mean()
+    near, middle, far = (seen.T + 1e-20) / (seen[:, 1].mean() + 1e-20)
     # Strongly interpolated images are still correlated two voxels apart.
     plateau = float(max(1.0, far.mean())) if near.mean() < 0.55 else 1.0
     in_plane = np.clip(1 - near / np.maximum(middle, plateau), 0, 0.95).tolist()
     per_slice = len(tiles.places[1]) * len(tiles.places[2])
     _, below, above = np.intersect1d(tiles.index + per_slice, tiles.index, return_indices=True)
+    both = white[..., below].any(axis=(0, 1, 2)) & white[..., above].any(axis=(0, 1, 2))
     through = 0.0
-    if below.size >= _FEWEST_TILES and np.diff(tiles.places[0]).max() == 1:
-        one, two = (
-            residuals[..., i] * np.sqrt(weight / units)[:, None, None, i] for i in (below, above)
-        )
-        through = float(np.vdot(one, two) / np.sqrt(np.vdot(one, one) * np.vdot(two, two) + 1e-20))
+    if both.sum() >= _FEWEST_TILES and np.diff(tiles.places[0]).max() == 1:
+        one, two = white[..., below[both]], white[..., above[both]]
+        through = np.vdot(one, two) / np.sqrt(np.vdot(one, one)) / np.sqrt(np.vdot(two, two))
     return [float(np.clip(through, 0, 0.95)), *in_plane], plateau
 
 
@@ -184,7 +223,7 @@ def _map(
     # In logarithms, less their bias. Tiles on moving edges only ever scatter too much.
     freedom = np.maximum(freedom, 1e-2)
     logs, error = np.log(sigma2) + 1 / np.maximum(freedom, 2), np.sqrt(2 / freedom + 0.01)
-    weight, overall = error**-2, np.median(logs)
+    weight, overall = error**-2, np.median(logs[freedom > 3])
     for _ in range(4):
         level = overall + spread(weight * (logs - overall)) / (spread(weight) + 1e-3)
         above = np.maximum(logs - level.flat[tiles.index], 0) / (3 * error)

@@ -13,6 +13,7 @@ from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.planes import as_planes
 
 SIDE = 4
+FREEDOM = 10  # about the degrees of freedom of the variance that one tile shows in one volume
 _SAMPLES = 1_500_000  # enough for any noise map; larger scans leave gaps between their tiles
 
 
@@ -62,26 +63,41 @@ def cut_tiles(scan: Scan) -> Tiles | None:
     return tiles if whole.all() else tiles.choose(whole)
 
 
-def detail(
-    tiles: Tiles, modes: Modes, variance: np.ndarray, trust: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """What is left of each sample without its tile's mean and its voxel's curve, and the share of
-    the noise's variance that this keeps, (volumes, T).
+class Detail(NamedTuple):
+    """What is left of each sample without its tile's mean and its voxel's curve."""
 
-    `variance` is the noise's, (volumes, T), and `trust` is 0 for a tile's volume that is left out.
-    """
+    residuals: np.ndarray  # (volumes, SIDE, SIDE, T)
+    kept: np.ndarray  # (volumes, T): the share of the noise's variance that these keep
+    clean: np.ndarray  # (T,): False where too few volumes keep tissue out of them
+
+
+def detail(tiles: Tiles, modes: Modes, variance: np.ndarray, trust: np.ndarray) -> Detail:
+    """Both arrays are (volumes, T): the noise's variance, and 0 for a volume that is left out."""
     values = tiles.values - tiles.means[:, None, None]
     # Tissue varies along a mode in proportion to how much the tile varies at all. The factor is
     # generous, since a tile may vary in D or f alone.
     excess = np.einsum("vyxt,vyxt->vt", values, values) / SIDE**2 - variance
     varies = np.maximum((trust * excess).sum(axis=0), 0) * 20 * modes.spectrum[:, None]
-    free = varies > 0.2 * variance.mean(axis=0)
-    free &= np.arange(len(free))[:, None] < np.maximum(trust.sum(axis=0) - 2, 1)
+    varies *= (1 / variance).mean(axis=0)
+    room = np.arange(len(varies))[:, None] < trust.sum(axis=0) - 1
+    free = (varies > 0.2) & room
     used = max(1, free.any(axis=1).sum())
     precision = trust / variance
     ridge = np.where(free[:used], 1e-6, 1e4) * (precision.max(axis=0) + 1)
     fitted, spread = project(modes.basis[:, :used], values, precision, ridge)
-    return values - fitted, np.clip(1 - precision * spread, 0, 1)
+    return Detail(
+        values - fitted, np.clip(1 - precision * spread, 0, 1), (room | (varies <= 0.2)).all(axis=0)
+    )
+
+
+def pool_levels(measured: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Each volume's noise over that of the noisiest. Those within their `error` share a level."""
+    logs, levels = np.log(measured + 1e-12), np.zeros_like(measured)
+    reach = np.maximum(4 * error, 0.08)  # one average more in five is 0.09
+    while (left := levels == 0).any():
+        near = left & (np.abs(logs - np.quantile(logs[left], 0.5, method="nearest")) <= reach)
+        levels[near] = np.sqrt(np.mean(measured[near] ** 2)) + 1e-12
+    return np.maximum(levels / levels.max(), 0.03)
 
 
 def semivariance(residuals: np.ndarray, lag: int, axis: int) -> np.ndarray:
