@@ -7,32 +7,34 @@ blocks of a region the same way.
 
 import numpy as np
 
-from ivim_bnnet.stages.motion.planes import slopes
+from ivim_bnnet.stages.motion.filters import gradient
 from ivim_bnnet.stages.motion.stack import Stack
 
 LEAST_SHIFT = 0.25  # in-plane voxels: interpolation costs more than undoing less would gain
 _SLICES = 5
-_SIDE = 64  # pixels across a slice
+_SIDE = 96  # pixels across a single slice; several need fewer
 _BLOCK = 4  # pixels across a block
 _FEWEST_BLOCKS = 2  # across a quarter of a slice
+_TREND = 10.0  # high, since blocks are coarse enough for contrast to pass for motion
 _SIGNIFICANT = 6.0  # standard deviations, which no volume of a long still scan reaches
 
 
 def shows_motion(stack: Stack) -> bool:
     """True if some volume is shifted against the others, surely and by enough to matter."""
-    shift, significance = evidence(stack)
-    return bool(
-        ((shift > LEAST_SHIFT * stack.spacing[:2].min()) & (significance > _SIGNIFICANT)).any()
-    )
+    shift, significance = _evidence(stack)
+    # Blocks understate a shift by about half, since the mean image is blurred by it.
+    large = 2 * shift > LEAST_SHIFT * stack.spacing[:2].min()
+    return bool((large & (significance > _SIGNIFICANT)).any())
 
 
-def evidence(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
+def _evidence(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
     """By volume: a rough shift in mm, and its significance in standard deviations."""
     depth, volumes = stack.data.shape[:2]
-    if min(stack.grid(_SIDE)[0]) < 2 * _FEWEST_BLOCKS * _BLOCK:
-        return np.zeros(volumes), np.zeros(volumes)
     slices = np.unique(((np.arange(_SLICES) + 0.5) * depth / _SLICES).astype(int))
-    parts = [_blocks(stack, z) for z in slices]
+    side = _SIDE / len(slices) ** 0.25
+    if min(stack.grid(side)[0]) < 2 * _FEWEST_BLOCKS * _BLOCK:
+        return np.zeros(volumes), np.zeros(volumes)
+    parts = [_blocks(stack, z, side) for z in slices]
     pushes, precisions = (np.concatenate(part) for part in zip(*parts, strict=True))
 
     push = pushes.sum(1)  # (regions, volumes, 3)
@@ -54,12 +56,12 @@ def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.linalg.solve(_damped(matrices), vectors[..., None])[..., 0]
 
 
-def _blocks(stack: Stack, z: int) -> tuple[np.ndarray, np.ndarray]:
+def _blocks(stack: Stack, z: int, side: float) -> tuple[np.ndarray, np.ndarray]:
     """The least-squares equations for a shift of each quarter of slice `z`.
 
     Their right sides by block, (4, blocks, volumes, 3), and their matrices, (4, volumes, 3, 3).
     """
-    (rows, columns), spacing = stack.grid(_SIDE)
+    (rows, columns), spacing = stack.grid(side)
     shape = rows - rows % (2 * _BLOCK), columns - columns % (2 * _BLOCK)
     spacing = spacing * [columns / shape[1], rows / shape[0], 1]
     images, there = stack.coarse(z, shape)
@@ -71,13 +73,13 @@ def _blocks(stack: Stack, z: int) -> tuple[np.ndarray, np.ndarray]:
     through = np.zeros_like(mean)
     if high > low:
         below, above = (_mean(*stack.coarse(k, shape, some)) for k in (low, high))
-        through = (above - below) / (scale * (high - low))
-    gradient = np.stack([slopes(mean, -1), slopes(mean, -2), through]) / spacing[:, None, None]
+        through = (above - below) / (scale * (high - low) * spacing[2])
+    slopes = gradient(mean, through, spacing)
 
-    values, pattern, gradient = map(_centred_blocks, (images, mean[None], gradient))
+    values, pattern, slopes = map(_centred_blocks, (images, mean[None], slopes))
     energy = (pattern**2).sum(-1, keepdims=True) + 1e-12
     gain = values @ pattern.mT / energy
-    gradient = gradient - gradient @ pattern.mT / energy * pattern
+    slopes = slopes - slopes @ pattern.mT / energy * pattern
     misfit = np.maximum(
         np.einsum("...p,...p->...", values, values)[..., None] - gain**2 * energy, 0
     )
@@ -85,11 +87,11 @@ def _blocks(stack: Stack, z: int) -> tuple[np.ndarray, np.ndarray]:
     if there is not None:
         weight *= _in_blocks(there).all(-1, keepdims=True)
     gain = np.maximum(gain, 0)
-    pushes = values @ gradient.mT * (weight * gain)
+    pushes = values @ slopes.mT * (weight * gain)
     precision = (weight * gain**2)[..., 0].astype(float)
     share = (precision + 1e-9) / (precision + 1e-9).mean(-1, keepdims=True)
-    pushes = share[..., None] * stack.detrend(pushes / share[..., None], share)
-    return pushes, np.einsum("rbv,rbij->rvij", precision, gradient @ gradient.mT, optimize=True)
+    pushes = share[..., None] * stack.detrend(pushes / share[..., None], share, _TREND)
+    return pushes, np.einsum("rbv,rbij->rvij", precision, slopes @ slopes.mT, optimize=True)
 
 
 def _mean(images: np.ndarray, there: np.ndarray | None) -> np.ndarray:

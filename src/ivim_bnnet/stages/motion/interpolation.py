@@ -6,10 +6,12 @@ import numpy as np
 
 from ivim_bnnet.stages.motion.kernels import HALF, ONE, ZERO, cell, compiled, inline
 
-FAR = np.float32(1e3)  # slices: how far away a sample is put that is not there
-_RANGE = np.float32(1.8)  # slices: on a regular grid, kriging is then as sharp as a cubic spline
-_NUGGET = np.float32(0.005)  # samples that nearly coincide are averaged, not differenced
+TAPS = 6  # samples along a column that make a voxel; with four, small lesions lose contrast
+FAR = np.float32(1e4)  # slices: how far away a sample is put that is not there
+_FALL = np.float32(1 / 7)  # on a regular grid, kriging is then as sharp as a cubic spline
+_NUGGET = np.float32(0.01)  # samples that nearly coincide are averaged, not differenced
 _MEAN = np.float32(3)  # the variance of the local mean, over that of the detail
+_BATCH = 128
 _POLE = 3**0.5 - 2  # of the filter that gives a cubic spline's coefficients
 # The covariance of those coefficients at lags 0 to 3, for samples of white noise.
 _C0, _C1, _C2, _C3 = np.float32([3 * _POLE**k * (k + 2 / 3**0.5) for k in range(4)])
@@ -62,143 +64,104 @@ def in_plane(image: Any, spline: Any, variance: Any, shifts: Any, goals: Any, ou
 
 
 @compiled
-def nearest_four(
+def nearest(
     variances: Any, heights: Any, goals: Any, chosen: Any, distances: Any, there: Any
 ) -> None:
-    """The four samples of a volume that lie closest to each voxel's goal in its column.
+    """The TAPS samples of one volume that lie closest to each voxel's goal in its column.
 
-    `variances` and `heights` are (volumes, z, x) and `goals` (z, x). `chosen` and `distances`,
-    (4, volumes, z, x), take the samples' flat indices and their heights above the goal. `there` is
-    False where the closest is missing, or the goal lies outside the slices.
+    `variances`, `heights` and `goals` are (z, x). `chosen` and `distances`, (TAPS, z · x), take the
+    samples' flat indices and their heights above the goal. `there` is False where the closest is
+    missing, or the goal lies outside the slices.
     """
-    volumes, depth, columns = heights.shape
-    found, order = np.empty(depth + 4, np.float32), np.zeros(depth + 4, np.uint32)
-    for n in range(4):
-        found[depth + n] = FAR * (n + 10)
-    for v in range(volumes):
-        for x in range(columns):
-            for z in range(depth):  # by insertion, since they are nearly in order
-                height, place = heights[v, z, x], z
-                while place > 0 and found[place - 1] > height:
-                    found[place], order[place] = found[place - 1], order[place - 1]
-                    place -= 1
-                found[place], order[place] = height, z
-            first = 0
-            for z in range(depth):
-                goal = goals[z, x]
-                while first > 0 and goal - found[first - 1] < found[first + 3] - goal:
-                    first -= 1
-                while found[first + 4] - goal < goal - found[first]:
-                    first += 1
-                measured, missing = FAR, FAR
-                for n in range(4):
-                    k, distance = order[first + n], found[first + n] - goal
-                    if variances[v, k, x] > 0:
-                        measured = min(measured, abs(distance))
-                    else:
-                        missing, distance = min(missing, abs(distance)), FAR * np.float32(n + 1)
-                    chosen[n, v, z, x] = (v * depth + k) * columns + x
-                    distances[n, v, z, x] = distance
-                there[v, z, x] = (
-                    measured < missing and found[0] - HALF <= goal <= found[depth - 1] + HALF
-                )
+    depth, columns = heights.shape
+    found, penalty = np.full(depth + TAPS, FAR), np.full(depth + TAPS, FAR)
+    order = np.zeros(depth + TAPS, np.uint32)
+    for x in range(columns):
+        for z in range(depth):  # sorted by insertion, since they are nearly in order
+            height, place = heights[z, x], z
+            while place > 0 and found[place - 1] > height:
+                found[place], order[place] = found[place - 1], order[place - 1]
+                place -= 1
+            found[place], order[place] = height, z
+        for z in range(depth):
+            penalty[z] = ZERO if variances[order[z], x] > 0 else FAR
+            order[z] = order[z] * columns + x
+        above = 0
+        for z in range(depth):
+            goal = goals[z, x]
+            while above > 0 and found[above - 1] >= goal:
+                above -= 1
+            while found[above] < goal:
+                above += 1
+            first = max(min(above - TAPS // 2, depth - TAPS), 0)
+            for n in range(TAPS):
+                i, voxel = np.uint32(first + n), np.uint32(z * columns + x)
+                chosen[n, voxel], distances[n, voxel] = order[i], found[i] - goal + penalty[i]
+            closest = (
+                above - 1 if above and goal - found[above - 1] < found[above] - goal else above
+            )
+            inside = found[0] - HALF <= goal <= found[depth - 1] + HALF
+            there[z, x] = inside and penalty[closest] == 0
 
 
 @inline
 def _covariance(distance: Any) -> Any:
-    return ONE / (ONE + distance * distance * np.float32(_RANGE**-2))
+    """Nearly a Gaussian, and a constant for the unknown mean."""
+    root = ONE + distance * distance * _FALL
+    return _MEAN + ONE / ((root * root) * (root * root))
 
 
 @compiled
 def krige(distances: Any, shares: Any) -> None:
-    """Ordinary kriging: the weights, (4, n), that best interpolate samples at `distances`."""
-    for n in range(distances.shape[1]):
-        a, b, c, d = distances[0, n], distances[1, n], distances[2, n], distances[3, n]
-        # The unknown mean adds to every covariance. A sample that is FAR is all noise.
-        aa, bb, cc, dd = _variance(a), _variance(b), _variance(c), _variance(d)
-        ab, ac, ad = (
-            _MEAN + _covariance(a - b),
-            _MEAN + _covariance(a - c),
-            _MEAN + _covariance(a - d),
-        )
-        bc, bd, cd = (
-            _MEAN + _covariance(b - c),
-            _MEAN + _covariance(b - d),
-            _MEAN + _covariance(c - d),
-        )
-        p, q = _MEAN + _covariance(a), _MEAN + _covariance(b)
-        r, s = _MEAN + _covariance(c), _MEAN + _covariance(d)
-        ab, ac, ad, p = ab / aa, ac / aa, ad / aa, p / aa
-        bb, bc, bd, q = bb - ab * ab * aa, bc - ab * ac * aa, bd - ab * ad * aa, q - ab * p * aa
-        cc, cd, dd = cc - ac * ac * aa, cd - ac * ad * aa, dd - ad * ad * aa
-        r, s = r - ac * p * aa, s - ad * p * aa
-        bc, bd, q = bc / bb, bd / bb, q / bb
-        cc, cd, dd = cc - bc * bc * bb, cd - bc * bd * bb, dd - bd * bd * bb
-        r, s = r - bc * q * bb, s - bd * q * bb
-        s = (s - cd * r / cc) / (dd - cd * cd / cc)
-        r = (r - cd * s) / cc
-        q -= bc * r + bd * s
-        p -= ab * q + ac * r + ad * s
-        scale = ONE / (p + q + r + s)
-        shares[0, n], shares[1, n], shares[2, n], shares[3, n] = (
-            p * scale,
-            q * scale,
-            r * scale,
-            s * scale,
-        )
+    """The weights, (TAPS, n), that best interpolate samples at `distances`, and sum to 1.
 
-
-@inline
-def _variance(distance: Any) -> Any:
-    return _MEAN + ONE + _NUGGET if abs(distance) < HALF * FAR else np.float32(1e12)
+    The loop over voxels is innermost throughout, so that it is vectorised.
+    """
+    system = np.empty((TAPS, TAPS + 1, _BATCH), np.float32)  # upper triangle, and right side
+    factor = np.empty(_BATCH, np.float32)
+    for start in range(0, distances.shape[1], _BATCH):
+        count = min(_BATCH, distances.shape[1] - start)
+        for i in range(TAPS):
+            own, diagonal, right = distances[i, start:], system[i, i], system[i, TAPS]
+            for n in range(count):  # a sample that is FAR is all noise
+                diagonal[n] = _MEAN + ONE + (_NUGGET if own[n] < HALF * FAR else FAR**4)
+                right[n] = _covariance(own[n])
+            for j in range(i + 1, TAPS):
+                other, entry = distances[j, start:], system[i, j]
+                for n in range(count):
+                    entry[n] = _covariance(own[n] - other[n])
+        for i in range(TAPS):
+            for j in range(i + 1, TAPS):
+                for n in range(count):
+                    factor[n] = system[i, j, n] / system[i, i, n]
+                for k in range(j, TAPS + 1):
+                    entry, pivot = system[j, k], system[i, k]
+                    for n in range(count):
+                        entry[n] -= factor[n] * pivot[n]
+        factor[:] = 0
+        for i in range(TAPS - 1, -1, -1):
+            right = system[i, TAPS]
+            for j in range(i + 1, TAPS):
+                entry, known = system[i, j], system[j, TAPS]
+                for n in range(count):
+                    right[n] -= entry[n] * known[n]
+            for n in range(count):
+                right[n] /= system[i, i, n]
+                factor[n] += right[n]
+        for i in range(TAPS):
+            share, right = shares[i, start:], system[i, TAPS]
+            for n in range(count):
+                share[n] = right[n] / factor[n]
 
 
 @compiled
-def combine(samples: Any, chosen: Any, shares: Any, out: Any) -> None:
-    """`out`, (3, n): the weighted sums of the `samples`' values, variances and guides."""
+def combine(values: Any, variances: Any, guides: Any, chosen: Any, shares: Any, out: Any) -> None:
+    """`out`, (3, n): the weighted sums of the chosen values, variances and guides."""
     for n in range(chosen.shape[1]):
         value, variance, guide = ZERO, ZERO, ZERO
-        for k in range(4):
+        for k in range(TAPS):
             i, share = chosen[k, n], shares[k, n]
-            value += share * samples[0, i]
-            variance += share * share * samples[1, i]
-            guide += share * samples[2, i]
+            value += share * values[i]
+            variance += share * share * variances[i]
+            guide += share * guides[i]
         out[0, n], out[1, n], out[2, n] = value, variance, guide
-
-
-@compiled
-def fit_profiles(values: Any, gains: Any, nodes: Any, stiffness: float, profiles: Any) -> None:
-    """The `profiles`, (layers, x), that times the `gains` best give the values at the `nodes`."""
-    layers = len(profiles)
-    diagonal, beside = np.zeros_like(profiles), np.zeros_like(profiles)
-    profiles[:] = 0
-    for v in range(nodes.shape[0]):
-        for z in range(nodes.shape[1]):
-            for x in range(nodes.shape[2]):
-                k, k1, t = cell(nodes[v, z, x], layers)
-                low, high = gains[v, z, x] * (ONE - t), gains[v, z, x] * t
-                diagonal[k, x] += low * low
-                diagonal[k1, x] += high * high
-                beside[k, x] += low * high
-                profiles[k, x] += low * values[v, z, x]
-                profiles[k1, x] += high * values[v, z, x]
-    for x in range(nodes.shape[2]):  # the tridiagonal system, down and up
-        diagonal[0, x] += stiffness * 1.001
-        for k in range(1, layers):
-            beside[k - 1, x] -= stiffness
-            factor = beside[k - 1, x] / diagonal[k - 1, x]
-            diagonal[k, x] += stiffness * min(2, layers - k) - factor * beside[k - 1, x]
-            profiles[k, x] -= factor * profiles[k - 1, x]
-        above = ZERO
-        for k in range(layers - 1, -1, -1):
-            above = profiles[k, x] = (profiles[k, x] - beside[k, x] * above) / diagonal[k, x]
-
-
-@compiled
-def read_profiles(profiles: Any, nodes: Any, out: Any) -> None:
-    """The `profiles`, (layers, x), at `nodes`, (volumes, z, x)."""
-    for v in range(nodes.shape[0]):
-        for z in range(nodes.shape[1]):
-            for x in range(nodes.shape[2]):
-                k, k1, t = cell(nodes[v, z, x], len(profiles))
-                out[v, z, x] = profiles[k, x] + (profiles[k1, x] - profiles[k, x]) * t

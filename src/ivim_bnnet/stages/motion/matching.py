@@ -7,13 +7,14 @@ at any b where two tissues meet, and inside a dropout. Windows where it fails co
 from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from ivim_bnnet.stages.motion import kernels
-from ivim_bnnet.stages.motion.planes import blur, slopes
+from ivim_bnnet.stages.motion.filters import blur, gradient
 
 _WINDOW = 1.0  # pixels, the std of a Gaussian
 _FLAT = 0.1  # of a typical window's variance: with less, the gain tends to the ratio of the means
-_INFORMATION = 1.0  # independent samples a pixel: neighbours share their blur and their misfit
+_BRIGHTEST = 4.0  # bounds that ratio where the template is empty
 _FLOOR = 0.5  # of a slice's mean misfit, added to each window's so that none counts too much
 _FINER = 2  # layers of the template a slice, between which linear interpolation is enough
 
@@ -27,8 +28,6 @@ class Template(NamedTuple):
     @classmethod
     def of(cls, image: np.ndarray, thickness: float) -> "Template":
         """From an image (z, y, x), by a cubic spline along z."""
-        from scipy.interpolate import CubicSpline
-
         variance = blur((image - blur(image, _WINDOW)) ** 2, _WINDOW)
         flat = (
             _FLAT * float(np.median(variance[image >= image.mean() - abs(image.mean()) / 2])) + 1e-9
@@ -48,7 +47,6 @@ class Match(NamedTuple):
     residual: np.ndarray  # (volumes, y, x)
     gain: np.ndarray  # (volumes, y, x): its change with the template's value
     gradient: np.ndarray  # (volumes, 3, y, x): its change with a displacement in mm
-    detail: np.ndarray  # the same, less what the offset takes up if the displacement is smooth
 
 
 def match(
@@ -66,18 +64,14 @@ def match(
     model, model_mean, mean = seen[0], smooth[0], blur(images, _WINDOW)
     model_variance = np.maximum(blur(model * model, _WINDOW) - model_mean**2, 0)
     covariance = blur(model * images, _WINDOW) - model_mean * mean
-    ratio = np.minimum(mean / np.maximum(model_mean, 1e-3), 4)
+    ratio = np.minimum(mean / np.maximum(model_mean, 1e-3), _BRIGHTEST)
     gain = np.maximum((covariance + template.flat * ratio) / (model_variance + template.flat), 0)
     misfit = (
         blur(images * images, _WINDOW) - mean**2 + gain * (gain * model_variance - 2 * covariance)
     )
-    misfit = np.maximum(misfit, 0)
-    if there is not None:
-        whole = blur(there.astype(np.float32), _WINDOW) > 0.98
-        misfit *= whole
-    weight = _INFORMATION / (misfit + (_FLOOR * misfit.mean((1, 2), keepdims=True) + 1e-6))
-    if there is not None:
-        weight *= whole
+    whole = True if there is None else blur(there.astype(np.float32), _WINDOW) > 0.98
+    misfit = np.maximum(misfit, 0) * whole
+    weight = whole / (misfit + (_FLOOR * misfit.mean((1, 2), keepdims=True) + 1e-6))
     if (top := (len(template.layers) - 1) / _FINER) > 0:  # beyond the end slices nothing is known
         weight *= np.clip(top + 1 - np.abs(2 * (shifts[:, 2] + z) - top), 0, 1)
 
@@ -87,12 +81,7 @@ def match(
     offset = blur(weight * (mean - gain * model_mean), _WINDOW)
     pull = blur(weight, _WINDOW) * images - precision * model - offset
     root = np.sqrt(precision)
-    whole, detail = (_gradient(each, spacing, root) for each in (seen, seen - smooth))
-    return Match(pull / root, root, whole, detail)
-
-
-def _gradient(seen: np.ndarray, spacing: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    value, slope = seen
-    gradient = np.stack([slopes(value, -1) / spacing[0], slopes(value, -2) / spacing[1], slope], 1)
-    gradient *= scale[:, None]
-    return gradient
+    detail, slope = seen - smooth  # the offset takes up what is smooth
+    slopes = gradient(detail, slope, spacing)
+    slopes *= root[:, None]
+    return Match(pull / root, root, slopes)

@@ -3,17 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-
-from ivim_bnnet.stages.motion import kernels
+from scipy.linalg import solveh_banded
+from scipy.ndimage import gaussian_filter1d
 
 _COUNT = 6  # three ways to breathe, and a shift of the body along each axis
 _START_MM = 3.0
 _LAGS = (1, 2)  # the slice acquired next is the neighbour or, if interleaved, the one after
 _LEAST_STEP = 0.003  # the least variance between such slices, for amplitudes of variance 1
-_STIFFNESS = 3.0  # times the root of the number of volumes, whose errors are partly shared
-_STRAIN = 0.015  # beyond this gradient a field's cost grows only linearly, so that it can slide
-_SWEEPS = 10
-PAIRS = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
 
 
 class Patterns(NamedTuple):
@@ -44,6 +40,12 @@ class Patterns(NamedTuple):
         fields = (np.linalg.inv(matrix).astype(np.float32) @ flat).reshape(self.fields.shape)
         return Patterns((self.amplitudes @ matrix).astype(np.float32), fields)
 
+    def whitened(self) -> "Patterns":
+        """The same motion, with amplitudes that are uncorrelated and have a variance of 1."""
+        flat = self.amplitudes.reshape(-1, _COUNT).astype(float)
+        variances, axes = np.linalg.eigh(flat.T @ flat / len(flat))
+        return self.mixed(axes / np.sqrt(np.maximum(variances, 1e-4)))
+
 
 def next_amplitudes(old: np.ndarray, precision: np.ndarray, pull: np.ndarray) -> np.ndarray:
     """One Gauss-Newton step, given each slice's equations, (z, volumes, patterns[, patterns]).
@@ -51,9 +53,6 @@ def next_amplitudes(old: np.ndarray, precision: np.ndarray, pull: np.ndarray) ->
     Slices are tied as closely as they have agreed so far. So a volume that moved as a whole is
     estimated as a whole, and slices that were caught at different phases stay free.
     """
-    from scipy.linalg import solveh_banded
-    from scipy.ndimage import gaussian_filter1d
-
     depth, volumes, count = old.shape
     right = pull + (precision @ old[..., None])[..., 0]
     # By slice and volume: its block of the diagonal, with those of the next slices below it.
@@ -73,39 +72,3 @@ def next_amplitudes(old: np.ndarray, precision: np.ndarray, pull: np.ndarray) ->
     new = new.reshape(volumes, depth, count).swapaxes(0, 1)
     # The template could drift with all volumes. This holds it at their mean position.
     return (new - gaussian_filter1d(new.mean(1), 1.5, axis=0)[:, None]).astype(np.float32)
-
-
-def whitening(amplitudes: np.ndarray) -> np.ndarray:
-    """The matrix that makes the amplitudes uncorrelated, with a variance of 1."""
-    flat = amplitudes.reshape(-1, amplitudes.shape[-1]).astype(float)
-    variances, axes = np.linalg.eigh(flat.T @ flat / len(flat))
-    return axes / np.sqrt(np.maximum(variances, 1e-4))
-
-
-def links(patterns: Patterns, spacing: np.ndarray) -> np.ndarray:
-    """(z, y, x, 3): how firmly each voxel's motion is tied to the next one's along each axis.
-
-    Total variation, taken over all fields together: they slide along the same surfaces.
-    """
-    fields = patterns.fields.reshape(len(patterns.fields), -1, *patterns.fields.shape[-2:])
-    result = np.zeros((len(fields), *fields.shape[-2:], 3), np.float32)
-    stiffness = _STIFFNESS * patterns.amplitudes.shape[1] ** 0.5
-    for axis, part in enumerate((result[:, :, :-1, 0], result[:, :-1, :, 1], result[:-1, ..., 2])):
-        steps = np.diff(fields, axis=(3, 2, 0)[axis])
-        strain = np.einsum("zkyx,zkyx->zyx", steps, steps) / spacing[axis] ** 2
-        part[...] = stiffness / spacing[axis] ** 2 / np.sqrt(strain + _STRAIN**2)
-    return result
-
-
-def next_field(
-    old: np.ndarray, precision: np.ndarray, pull: np.ndarray, ties: np.ndarray
-) -> np.ndarray:
-    """One step for a field, (z, 3, y, x), with its `precision` by PAIRS, (z, 6, y, x)."""
-    right = pull.copy()
-    for n, (i, j) in enumerate(PAIRS):
-        right[:, i] += precision[:, n] * old[:, j]
-        if i != j:
-            right[:, j] += precision[:, n] * old[:, i]
-    field, precision, right = (np.moveaxis(a, 1, -1).copy() for a in (old, precision, right))
-    kernels.relax(field, precision, right, ties, _SWEEPS)
-    return np.moveaxis(field, -1, 1)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.scan import Scan
-from ivim_bnnet.stages.motion.planes import blur
+from ivim_bnnet.stages.motion.filters import blur
+from ivim_bnnet.stages.planes import as_planes, spacing_of
 
 _BIN_WIDTH = 0.4  # new pixels: the least blur that keeps aliasing out of a coarse copy
 # Decay rates in mm²/s, from tissue to blood, whose curves span how contrast changes with b.
 _RATES = (1e-3, 3e-3, 1e-2, 5e-2)
-_TREND_VARIANCE = 10.0  # of the part of a residual that is smooth in b, over that of the rest
 
 
 class Stack(NamedTuple):
@@ -20,20 +20,13 @@ class Stack(NamedTuple):
     weights: np.ndarray | None
     spacing: np.ndarray  # mm along x, y and z
     bvals: np.ndarray
-    axes: tuple[int, ...]  # of the scan's array, in the order of `data`
 
     @classmethod
     def of(cls, scan: Scan) -> "Stack":
-        """The slices lie along the axis of one voxel, or the thickest, or else the third."""
-        assert scan.grid is not None
-        spacing = np.where(scan.grid.spacing > 0, scan.grid.spacing, 1.0)
-        thickness = np.where(np.equal(scan.shape, 1), np.inf, spacing * [1, 1, 1.2])
-        z = 2 - int(thickness[::-1].argmax())
-        x, y = (axis for axis in range(3) if axis != z)
-        axes = (z, 3, y, x)
-        weights = None if scan.weights is None else scan.weights.transpose(axes)
-        bvals = scan.acquisition.bvals
-        return cls(scan.data.transpose(axes), weights, spacing[[x, y, z]], bvals, axes)
+        """Views of an image."""
+        weights = None if scan.weights is None else as_planes(scan, scan.weights)
+        spacing = spacing_of(scan)[::-1]
+        return cls(as_planes(scan, scan.data), weights, spacing, scan.acquisition.bvals)
 
     def grid(self, side: float) -> tuple[tuple[int, int], np.ndarray]:
         """The shape of a slice with at most about `side`² pixels, and its spacing."""
@@ -52,15 +45,16 @@ class Stack(NamedTuple):
         share = blur(np.ascontiguousarray(there, np.float32), _BIN_WIDTH, shape)
         return blur(images * there, _BIN_WIDTH, shape) / np.maximum(share, 1e-3), share > 0.5
 
-    def detrend(self, courses: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """`courses`, (..., volumes, n), less their mean and most of what is smooth in b.
+    def detrend(self, courses: np.ndarray, precision: np.ndarray, trend: float) -> np.ndarray:
+        """`courses`, (..., volumes, n), less their mean and much of what is smooth in b.
 
         Changing contrast can pass for motion that follows b, but not for motion that does not.
-        `precision`, (..., volumes), weighs the volumes and is 1 on average.
+        `precision`, (..., volumes), weighs the volumes and is 1 on average. `trend` is the
+        variance expected of the smooth part of a residual, over that of the rest.
         """
         decays = np.exp(-np.outer(self.bvals, _RATES))
         constant = np.full(len(decays), 1e3)
-        basis = np.column_stack([constant, (decays - decays.mean(0)) * _TREND_VARIANCE**0.5])
+        basis = np.column_stack([constant, (decays - decays.mean(0)) * trend**0.5])
         weighted = basis.T * precision[..., None, :]
         normal = weighted @ basis + np.eye(basis.shape[1])
         return courses - basis @ np.linalg.solve(normal, weighted @ courses)

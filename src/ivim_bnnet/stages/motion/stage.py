@@ -1,18 +1,17 @@
 """The motion stage: from a scan to the same scan without its motion."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ivim_bnnet.corrections import Motion
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.runtime import cores
+from ivim_bnnet.runtime import one_blas_thread
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.motion.detection import LEAST_SHIFT, shows_motion
 from ivim_bnnet.stages.motion.stack import Stack
+from ivim_bnnet.stages.planes import as_planes
 
 if TYPE_CHECKING:
     from ivim_bnnet.stages.motion.patterns import Patterns
@@ -27,23 +26,20 @@ def correct_motion(scan: Scan, reference: int | None = None) -> Scan:
     index = _position(scan, reference)
     stack = Stack.of(scan)
     still = _noting(scan, Motion(False, [0.0] * len(scan.volumes), reference))
-    # The matrices are small, and each thread here has its own.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool:
+    with one_blas_thread():
         if not shows_motion(stack):
             return still
         # Only now, since these import Numba.
         from ivim_bnnet.stages.motion.registration import register
         from ivim_bnnet.stages.motion.resampling import resample
 
-        patterns = register(stack, pool)
+        patterns = register(stack)
         if _displacements(stack, patterns, None).max() < LEAST_SHIFT * stack.spacing[:2].min():
             return still
-        data, weights = resample(stack, patterns, index, pool)
-        motion = Motion(True, _displacements(stack, patterns, index).tolist(), reference)
-    back = np.argsort(stack.axes)
-    return replace(
-        _noting(scan, motion), data=data.transpose(back), weights=weights.transpose(back)
-    )
+        motion = Motion(True, _displacements(stack, patterns, index).round(3).tolist(), reference)
+    data, weights = (np.empty(scan.data.shape, np.float32, order="F") for _ in range(2))
+    resample(stack, patterns, index, as_planes(scan, data), as_planes(scan, weights))
+    return replace(_noting(scan, motion), data=data, weights=weights)
 
 
 def _noting(scan: Scan, motion: Motion) -> Scan:

@@ -1,0 +1,98 @@
+"""The step that improves the displacement fields, for given amplitudes.
+
+The prior is total variation over all fields together, so that they can slide, and along the same
+surfaces. Fields that have needed little detail so far are held stiffer: those that the scan does
+not call for flatten into shifts, instead of fitting its noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from ivim_bnnet.runtime import on_all_cores
+from ivim_bnnet.stages.motion import kernels
+from ivim_bnnet.stages.motion.filters import blur
+from ivim_bnnet.stages.motion.patterns import Patterns
+
+_STIFFNESS = 0.5  # times the root of the number of volumes, whose errors are partly shared
+_STRAIN = 0.01  # beyond this gradient a field's cost grows only linearly
+_BREATH = 0.06  # about the gradient of a breath: a field that has less is held stiffer
+_LEAST_STRAIN = 0.003  # that any field is allowed, so that a flat one can grow again
+_DAMPING = 0.3  # of the steps, whose equations hold only on average over a slice
+_REACH = 1.0  # pixels that share their equations: matching cannot tell finer motion
+_SWEEPS = 10
+_PAIRS = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
+
+
+class Separated(NamedTuple):
+    """Patterns mixed so that each field can be solved for alone, and all with one precision."""
+
+    patterns: Patterns
+    courses: np.ndarray  # the amplitudes without their trend in b, which alone teach the fields
+    leverage: np.ndarray  # (z, volumes): how much each slice teaches, 1 on average
+    stiffness: np.ndarray  # (patterns,)
+
+
+def separate(
+    patterns: Patterns, courses: np.ndarray, share: np.ndarray, spacing: np.ndarray
+) -> Separated:
+    """For whitened `patterns`, and each slice's `share` in the precision, (z, volumes)."""
+    overlap = np.einsum("zv,zvk,zvl->kl", share, courses, patterns.amplitudes) / share.size
+    strains = (_strains(patterns.fields, axis, spacing) for axis in (0, 1))
+    flat = (each.reshape(*each.shape[:2], -1) for each in strains)
+    roughness, axes = np.linalg.eigh(sum(3 * (f @ f.mT).mean(0, float) / f.shape[-1] for f in flat))
+    roughness = roughness.clip(0) + _LEAST_STRAIN**2
+    prior = axes * np.sqrt(max(roughness.max(), _BREATH**2) / roughness) @ axes.T
+    stiffness, mixing = eigh(prior, overlap + _DAMPING * np.eye(len(prior)))
+    courses = (courses @ mixing).astype(np.float32)
+    leverage = (courses**2).sum(-1)
+    leverage /= leverage.mean() + np.float32(1e-9)
+    return Separated(patterns.mixed(mixing), courses, leverage, stiffness.astype(np.float32))
+
+
+def equations(
+    separated: Separated, z: int, gradient: np.ndarray, residual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Slice `z`'s precision by _PAIRS, (6, y, x), and its pulls, (patterns, 3, y, x)."""
+    weighted = gradient * separated.leverage[z][:, None, None, None]
+    precision = [np.einsum("vyx,vyx->yx", weighted[:, i], gradient[:, j]) for i, j in _PAIRS]
+    pulls = np.tensordot(separated.courses[z].T, gradient * residual[:, None], 1)
+    return blur(np.array(precision), _REACH), blur(pulls, _REACH)
+
+
+def next_fields(
+    separated: Separated, precision: np.ndarray, pulls: np.ndarray, spacing: np.ndarray
+) -> Patterns:
+    """One Gauss-Newton step, given the `equations` of all slices."""
+    old, stiffness = separated.patterns, separated.stiffness
+    links, by_voxel = _links(old, stiffness, spacing), np.moveaxis(precision, 1, -1).copy()
+
+    def improve(k: int) -> np.ndarray:
+        field, right = old.fields[:, k], pulls[:, k].copy()
+        for n, (i, j) in enumerate(_PAIRS):
+            right[:, i] += precision[:, n] * field[:, j]
+            if i != j:
+                right[:, j] += precision[:, n] * field[:, i]
+        field, right = (np.moveaxis(each, 1, -1).copy() for each in (field, right))
+        kernels.relax(field, by_voxel, right, links * stiffness[k], _SWEEPS)
+        return np.moveaxis(field, -1, 1)
+
+    fields = np.stack(on_all_cores(improve, range(len(stiffness))), 1)
+    return old._replace(fields=np.ascontiguousarray(fields))
+
+
+def _strains(fields: np.ndarray, axis: int, spacing: np.ndarray) -> np.ndarray:
+    return np.diff(fields, axis=(4, 3, 0)[axis]) / spacing[axis]
+
+
+def _links(patterns: Patterns, stiffness: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """(z, y, x, 3): how firmly each voxel's motion is tied to the next one's along each axis."""
+    fields = patterns.fields * np.sqrt(stiffness)[:, None, None, None]
+    links = np.zeros((len(fields), *fields.shape[-2:], 3), np.float32)
+    scale = _STIFFNESS * patterns.amplitudes.shape[1] ** 0.5
+    for axis, part in enumerate((links[:, :, :-1, 0], links[:, :-1, :, 1], links[:-1, ..., 2])):
+        strains = _strains(fields, axis, spacing)
+        squares = np.einsum("zkayx,zkayx->zyx", strains, strains)
+        part[...] = scale / spacing[axis] ** 2 / np.sqrt(squares + _STRAIN**2)
+    return links
