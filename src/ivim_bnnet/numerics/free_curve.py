@@ -41,9 +41,9 @@ def _plausible(acquisition: Acquisition, floor: float) -> np.ndarray:
     slow = np.exp(-b * slowing * spread(0.5e-3, 3e-3))
     slow += rng.random((_TISSUES, 1)) ** 4 * np.exp(-b * spread(0.2e-3, 3e-3))
     fast = np.exp(-b * spread(5e-3, 0.3))
-    if acquisition.cvals is not None:
+    if acquisition.cvals is not None:  # blood that turns during the gradients is not compensated
         fast = (fast * rng.random((_TISSUES, 1)) ** 2 + np.exp(
-            -b * BLOOD_D - (acquisition.cvals * spread(0.3, 5)) ** 2
+            -b * spread(BLOOD_D, 0.02) - (acquisition.cvals * spread(0.3, 5)) ** 2
         )) / 2  # fmt: skip
     signal = slow * relaxed() + spread(0.02, 1) * fast * relaxed()
     return np.hypot(signal / signal.max(axis=1, keepdims=True), spread(0.003, floor))

@@ -25,10 +25,15 @@ def _square(m: Symmetric) -> list[Any]:
     ]
 
 
+def departure(*shape: Any) -> list[Any]:
+    """The matrix A. The five coordinates are orthonormal."""
+    axial, planar, *mixed = (a * c for a, c in zip(shape, (6**-0.5, *[2**-0.5] * 4), strict=True))
+    return [planar - axial, -planar - axial, 2 * axial, *mixed]
+
+
 def elements(mean: Any, *shape: Any) -> list[Any]:
     """The tensor's six elements."""
-    axial, planar, *mixed = (a * c for a, c in zip(shape, (6**-0.5, *[2**-0.5] * 4), strict=True))
-    a = [planar - axial, -planar - axial, 2 * axial, *mixed]
+    a = departure(*shape)
     tensor = _square(
         [(i < 3) + x / 2 + y / 8 for i, (x, y) in enumerate(zip(a, _square(a), strict=True))]
     )

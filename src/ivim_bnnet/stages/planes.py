@@ -15,7 +15,7 @@ def axes_of(scan: Scan) -> list[int]:
 
 
 def as_planes(scan: Scan, array: np.ndarray) -> np.ndarray:
-    """A view of a map as (slices, rows, columns), or of samples as (slices, volumes, rows, columns)."""
+    """A view of a map as (slices, rows, columns); samples have their volumes second."""
     through, *within = axes_of(scan)
     return array.transpose(through, *[3] * (array.ndim == 4), *within)
 

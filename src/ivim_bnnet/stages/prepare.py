@@ -4,6 +4,7 @@ from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.runtime import one_blas_thread
 from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.anisotropy import remove_anisotropy
 from ivim_bnnet.stages.drift import remove_drift
 from ivim_bnnet.stages.dropouts import leave_out_dropouts
 from ivim_bnnet.stages.missing import leave_out_missing
@@ -23,7 +24,10 @@ def prepare_scan(scan: Scan, model: Model, settings: Settings) -> Scan:
     if settings.robust:
         with one_blas_thread():
             scan = _make_robust(measure_noise(scan, magnitudes=settings.noise == "rician"))
-    return scan
+    # The methods that exist for comparison with other studies take the samples as those do.
+    if "bvecs" not in model.columns and (settings.robust or settings.definition.posterior):
+        scan = remove_anisotropy(scan)
+    return scan if scan.noise is None else weigh_noise(scan)
 
 
 def _make_robust(scan: Scan) -> Scan:
@@ -32,4 +36,4 @@ def _make_robust(scan: Scan) -> Scan:
     cleaned, gains = leave_out_dropouts(scan)
     if (steady := remove_drift(scan, gains)) is not scan:  # it had passed for shared errors
         cleaned, _ = leave_out_dropouts(steady)
-    return weigh_noise(cleaned)
+    return cleaned

@@ -46,7 +46,7 @@ class Pooled:
 
 
 def region_prior(fit: Fit) -> Prior:
-    """The published networks default to their training ranges, which real tissue can lie outside."""
+    """`broad`, unless the user named one: tissue can lie outside a network's training ranges."""
     return resolve_prior("broad", fit.model) if fit.settings.prior is None else fit.prior
 
 

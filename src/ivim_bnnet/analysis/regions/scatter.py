@@ -79,7 +79,7 @@ def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarra
         start = 1.0 if measured else sizes[:, :1]
         sizes = (sizes * np.hstack(seen) + belief * start) / (np.hstack(due).clip(0) + belief)
 
-    # The mean of each b-value's repeats, with no smooth curve to help, and what the gains add to it.
+    # The mean of each b-value's repeats, with no smooth curve to help, and its variance.
     design = np.concatenate(
         [random, np.broadcast_to(repeats, (len(signal), *repeats.shape))], axis=2
     )

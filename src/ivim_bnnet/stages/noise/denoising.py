@@ -13,7 +13,7 @@ _MOST_TILES = 500
 
 
 def is_denoised(tiles: Tiles, modes: Modes, white: np.ndarray, weight: np.ndarray) -> bool:
-    """For tiles in tissue, with their residuals over the noise's std, times the root of `weight`."""
+    """For tiles in tissue. `white` is their residuals over their std, times √`weight`."""
     some = slice(None, None, 1 + len(tiles.index) // _MOST_TILES)
     values = tiles.values[..., some]
     if len(values) < 6:  # too few to filter across

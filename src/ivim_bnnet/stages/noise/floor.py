@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ivim_bnnet.physics import magnitude
+from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.stages.noise.air import Air
 from ivim_bnnet.stages.noise.tiles import FREEDOM, SIDE
 
@@ -12,7 +13,9 @@ from ivim_bnnet.stages.noise.tiles import FREEDOM, SIDE
 _COILS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 _COILS_PRIOR = np.where(_COILS == 1, 0.8, 0.02)
 _AIR_DOUBT = 0.03  # ghosts, and the carrying of air's ratio into the body
-_MOST_CELLS = 2000  # count as independent: beyond that, the model's own errors decide
+# So many of the tiles' volumes count as independent. Beyond that the model's own errors decide,
+# which are as large as what tells two floors of one height apart.
+_MOST_CELLS = {"tissue": 2000, "air": 300}
 
 
 class Floor(NamedTuple):
@@ -27,11 +30,9 @@ class Floor(NamedTuple):
 NO_FLOOR = Floor(0.0, 1.0, 0.0, "none")
 
 
-def candidates(air: Air | None, averages: float | None) -> list[tuple[Floor, float]]:
-    """The floors that may hold, with their prior probabilities.
-
-    `averages` are those of the noisiest volumes, if they are known.
-    """
+def candidates(air: Air | None, acquisition: Acquisition) -> list[tuple[Floor, float]]:
+    """The floors that may hold, with their prior probabilities."""
+    averages = None if acquisition.averages is None else acquisition.averages.min()
 
     def quiet(coils: float) -> float:
         """The scatter at zero signal, over sigma."""
@@ -46,9 +47,11 @@ def candidates(air: Air | None, averages: float | None) -> list[tuple[Floor, flo
     # Air cannot tell many coils from averaged magnitudes, which rise differently from the floor.
     seen = single / [quiet(float(c)) for c in _COILS]
     most = round(float(np.interp((air.ratio**2 / (averages or 1)), seen**2, _COILS)), 1)
-    choices = (
-        {most: 0.7} if averages or most < 1.3 else {most: 0.7, round(most**0.5, 1): 0.1, 1.0: 0.2}
-    )
+    # A scanner that exports its repeats one by one has hardly averaged as well.
+    averaged = 0.01 if len(acquisition) >= 2 * len(acquisition.shells.values) else 0.6
+    choices = {most: 1 - averaged}
+    if not averages and most >= 1.3:
+        choices |= {round(most**0.5, 1): averaged / 4, 1.0: averaged * 3 / 4}
     return [
         (Floor(air.ratio * quiet(c), c, _AIR_DOUBT, "air"), chance) for c, chance in choices.items()
     ]
@@ -88,7 +91,10 @@ def choose_floor(
         cost = FREEDOM / 2 * weight * (np.log(expected) + scatter / expected)
         if floor.source == "tissue":
             cost += np.minimum((np.maximum(0.85 * level - signal, 0) * SIDE) ** 2 / variance, 8) / 2
-        logs.append(np.log(chance) - cost.sum(dtype=float) * min(1, _MOST_CELLS / weight.sum()))
+        logs.append(
+            np.log(chance)
+            - cost.sum(dtype=float) * min(1, _MOST_CELLS[floor.source] / weight.sum())
+        )
     posterior = np.exp(logs - np.max(logs))
     posterior /= posterior.sum()
     best = choices[int(np.searchsorted(posterior.cumsum(), 0.5))][0]

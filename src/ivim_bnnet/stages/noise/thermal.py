@@ -9,6 +9,7 @@ from ivim_bnnet.numerics.free_curve import Modes, project, signal_modes
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.anisotropy import corrector, without_directions
 from ivim_bnnet.stages.noise import floor as floors
 from ivim_bnnet.stages.noise.air import Air, find_air
 from ivim_bnnet.stages.noise.denoising import is_denoised
@@ -40,7 +41,15 @@ def measure_noise(scan: Scan, magnitudes: bool) -> Scan:
     # A threshold leaves only the brightest samples of air.
     whole_air = missing is None or not missing.thresholded
     air = find_air(tiles, scan.acquisition.bvals, signed=not magnitudes) if whole_air else None
-    found = _Variances(tiles, scan.acquisition, air, magnitudes)
+    if (correction := corrector(scan.acquisition)) is not None:
+        values = tiles.values.reshape(len(tiles.values), -1)
+        weights = (
+            np.ones_like(values) if tiles.weights is None else tiles.weights.reshape(values.shape)
+        )
+        tiles = tiles._replace(
+            values=(values + correction(values, weights)).reshape(tiles.values.shape)
+        )
+    found = _Variances(tiles, without_directions(scan.acquisition), air, magnitudes)
     for turn in range(3 if air else 6):
         found.update()
         if air is None and 0 < turn < 5:
@@ -102,7 +111,7 @@ class _Variances:
             self.levels, self.floor_levels = air.levels, air.floor_levels
         elif averages is not None:
             self.levels = np.sqrt(averages.min() / averages)
-        self.choices = floors.candidates(air, None if averages is None else averages.min())
+        self.choices = floors.candidates(air, acquisition)
         self.floor = self.choices[0][0] if magnitudes else floors.NO_FLOOR
         self.signal = np.abs(self.tiles.means) * ~self.in_air
         self.halves = _halves(self.tiles)
