@@ -137,6 +137,13 @@ def test_dark_slices_are_named_only_for_a_fit_that_keeps_them(bvals):
     assert not finding.clear and finding.message.startswith("Volumes 2,5,9 ")
 
 
+def test_a_slice_lost_from_the_only_unweighted_volume_is_no_wrong_order():
+    bvals = np.array([0, 10, 20, 150, 400, 800.0])
+    data = scan(bvals)
+    data[:, :, 1, 0] *= 0.1
+    assert check_data(data, bvals) == []
+
+
 @PROTOCOLS
 def test_dark_volumes_are_named_together_and_not_refused(bvals):
     data = scan(bvals)
@@ -220,9 +227,10 @@ def test_overflow(kind, slope):
     assert check_data(data.clip(0, np.iinfo(kind).max).astype(kind), SHORT) == []
 
 
-@pytest.mark.parametrize("volume", [0, 7, 11])
+@pytest.mark.parametrize("volume", [0, 6, 10])
 def test_the_volume_without_a_b_value_is_found(volume):
-    advice = count_advice(scan(SHORT, 100), np.delete(SHORT, volume))
+    bvals = np.array([0, 15, 30, 45, 60, 120, 140, 300, 350, 700, 800.0])
+    advice = count_advice(scan(bvals, 100), np.delete(bvals, volume))
     assert f"volume {volume} has no b-value" in advice and f"volumes {volume}." in advice
 
 
@@ -238,6 +246,7 @@ def test_no_number_is_offered_where_the_data_cannot_tell():
     data = np.random.default_rng(0).normal(np.exp(-1e-3 * bvals), 0.02, (20, 20, 2, 9))
     for given in (bvals[1:], bvals[:-1], np.append(bvals, 900)):
         assert "--exclude" not in count_advice(data, given)
+    assert "brightest: volume 0" in count_advice(data, bvals[1:])
 
 
 @pytest.mark.parametrize("kind", ["an ADC map", "the lowest b", "any volume"])

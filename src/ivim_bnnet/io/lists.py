@@ -41,7 +41,7 @@ def headed_columns(table: Table) -> dict[str, np.ndarray]:
     start = next((i for i, row in enumerate(table.rows) if _is_values(row)), 0) - 1
     header, rows = table.rows[start] if start >= 0 else [], table.rows[start + 1 :]
     kinds = kinds_of(header)
-    named = {kind: at for at, kind in enumerate(kinds) if kind in ("bvals", *COLUMNS, *"xyz")}
+    named = {kind: kinds.index(kind) for kind in ("bvals", *COLUMNS, *"xyz") if kind in kinds}
     if named and len(header) > 1 and all(len(row) == len(header) for row in rows):
         if len(named) < sum(kind in named for kind in kinds):
             raise InputError("Two columns have the same heading.")

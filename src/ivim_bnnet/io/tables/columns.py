@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, compress, pairwise, product
+from itertools import compress, pairwise, product
 
 import numpy as np
 
@@ -69,7 +69,8 @@ def _unmerged(cells: list[str], bvals: np.ndarray) -> list[str]:
     """Merged cells label a curve in its first row only."""
     if any(cell and b != bvals[0] for cell, b in zip(cells, bvals, strict=True)):
         return cells
-    return list(accumulate(cells, lambda above, cell: cell or above))
+    above = ""
+    return [above := cell or above for cell in cells]
 
 
 def _divides_into_curves(labels: list[str], bvals: np.ndarray) -> bool:

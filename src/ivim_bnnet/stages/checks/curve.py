@@ -65,7 +65,8 @@ class MeanCurve:
 
 def odd_volumes(curve: MeanCurve) -> list[Odd]:
     """The volumes that the others predict badly, the worst first, and at most one in five."""
-    kept, found = np.arange(curve.mean.size), []
+    kept = np.arange(curve.mean.size)
+    found: list[Odd] = []
     while kept.size >= 4 and len(found) < min(1 + curve.mean.size // 5, 32):
         rest = curve[kept]
         surprise = rest.decays(2 * DRIFT).surprise(rest.mean)
@@ -86,10 +87,11 @@ def reordered_misfit(curve: MeanCurve, volume: int | None) -> float:
     """The least misfit that another order reaches: sorted, shifted, or with `volume` moved."""
     mean, count = curve.mean, curve.mean.size
     orders = [np.roll(mean, 1), np.roll(mean, -1), mean[::-1]]
-    for place in [] if volume is None else _places(curve.bvals):
-        swapped = mean.copy()
-        swapped[[place, volume]] = mean[[volume, place]]
-        orders += [swapped, np.insert(np.delete(mean, volume), place, mean[volume])]
+    if volume is not None:
+        for place in _places(curve.bvals):
+            swapped = mean.copy()
+            swapped[[place, volume]] = mean[[volume, place]]
+            orders += [swapped, np.insert(np.delete(mean, volume), place, mean[volume])]
     # Sorting finds any order, but it also sorts chance away, for which it must pay.
     price = 2 * count * (curve.error / DRIFT) ** 2
     in_order = replace(curve, bvals=np.sort(curve.bvals), mean=np.sort(mean)[::-1])

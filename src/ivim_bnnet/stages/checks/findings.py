@@ -186,13 +186,14 @@ def _curve(drawn: Drawn, curve: MeanCurve, tell: Advice) -> list[Finding]:
 def _pictures(
     drawn: Drawn, curve: MeanCurve, odd: list[Odd], tell: Advice
 ) -> tuple[list[Finding], list[int]]:
-    """The findings, and the volumes that clearly show another picture."""
+    """The findings, and the volumes that they name."""
     if len(drawn.voxels) < values.MANY_VOXELS or curve.mean.size < 4:
         return [], []
     scores = values.foreign_pictures(drawn.voxels, curve.bvals)
     foreign = np.flatnonzero(scores > 1).tolist()
     findings = [tell.corrupt(foreign, "picture", clear=True)] if foreign else []
-    scores[[each.volume for each in odd]] = 0  # those are named anyway
+    # A breath changes the brightness too, but not by this much.
+    scores[[each.volume for each in odd if abs(each.score) > 2]] = 0
     if moved := np.flatnonzero((scores > 0.5) & (scores <= 1)).tolist():
         findings.append(tell.moved(moved))
-    return findings, foreign
+    return findings, foreign + moved

@@ -128,6 +128,7 @@ def _without_dropouts(curves: np.ndarray, patches: np.ndarray) -> tuple[np.ndarr
         basis = np.stack([mean, mean * place])
         expected = mended @ np.linalg.pinv(basis) @ basis
         scatter = 1.5 * np.median(np.abs(measured - expected), axis=1, keepdims=True)
+        scatter = np.minimum(scatter, 2 * np.median(scatter))  # a deep dropout inflates its own
         dark = expected - measured > np.maximum(_DROPOUT * np.abs(expected), 4 * scatter)
         mended = np.where(dark, expected, measured)
     lost = np.where(dark & (expected > 0), 1 - measured / np.maximum(expected, 1e-30), 0)

@@ -9,8 +9,9 @@ from ivim_bnnet.stages.checks.sample import draw, summarise
 from ivim_bnnet.stages.checks.values import MANY_VOXELS, foreign_pictures
 
 _RATES = np.concatenate([[0], np.geomspace(1e-4, 0.4, 40)])
-_LEAST_ERROR = 0.002  # of the unweighted signal: no scanner is steadier
-_MARGIN = 10  # in χ², by which every other assignment must be worse
+_LEAST_ERROR = 0.003  # of the unweighted signal: no scanner is steadier
+_MARGIN = 12  # in twice the log-likelihood, by which every other assignment must be worse
+_UNLISTED_ZERO = 2 * np.log(10)  # a list without b = 0 lacks that, ten to one
 _MOST_VOLUMES = 1000  # beyond which trying each takes too long
 
 
@@ -21,7 +22,14 @@ def count_advice(data: np.ndarray, bvals: np.ndarray, mask: np.ndarray | None = 
         return remedy
     found = unlisted_volumes(data, bvals, mask)
     if found is None:
-        return f"The data do not show which volumes lack one. {remedy}"
+        advice = f"The data do not show for certain which volumes lack one. {remedy}"
+        if shells_of(bvals).values[0] == 0:
+            return advice
+        brightest = np.nan_to_num(draw(data, mask).voxels).mean(axis=0).argmax()
+        return (
+            f"{advice} The list has no b = 0. If the protocol has, it is the brightest: volume "
+            f"{brightest}, counting from 0."
+        )
     subject, them = ("volume {} has", "it") if found.size == 1 else ("volumes {} have", "them")
     return (
         f"The data show that {subject.format(listed(found))} no b-value (counting from 0). If the "
@@ -63,16 +71,18 @@ def unlisted_volumes(
     if foreign.sum() == extra:
         return choices[0] if scores[0] < _MARGIN else None
 
-    # Among repeats, leaving out one is as good as leaving out another. Otherwise each of the
-    # likely choices is a different answer.
-    likely = np.flatnonzero(scores < _MARGIN)
+    lacks_zero = shells.values[0] > 0
+    brightest = int(np.argmax([np.nan_to_num(mean[choice]).sum() for choice in choices]))
+    scores[brightest] -= _UNLISTED_ZERO * lacks_zero
+    likely = np.flatnonzero(scores < scores.min() + _MARGIN)
     between = shells.member[likely[0] : likely[-1]]
-    if between.size and not between.any() and shells.values[0] > 0:
-        # The lowest b-value can have any signal. But a list without b = 0 lacks the brightest.
-        return max((choices[i] for i in likely), key=lambda choice: mean[choice].sum())
+    # A lowest b-value above 0 can have any signal, and of repeats one is as good as another.
+    # Otherwise each of the likely choices is a different answer.
+    if lacks_zero and brightest in likely and not between.any():
+        return choices[brightest]
     if between.size and (np.ptp(between) or not _are_repeats(mean, likely, extra, floor / freedom)):
         return None
-    return choices[squares.argmin()]
+    return choices[scores.argmin()]
 
 
 def _are_repeats(mean: np.ndarray, firsts: np.ndarray, extra: int, variance: float) -> bool:

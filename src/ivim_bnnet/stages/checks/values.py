@@ -49,7 +49,7 @@ def same_maximum(data: np.ndarray, drawn: Drawn, volumes: np.ndarray) -> bool:
         peaks.append(float(np.fmax.reduce(volume, axis=None)))
         if not np.isclose(peaks[-1], peaks[0], rtol=1e-3) or peaks[0] > 10 * bright.max():
             return False
-        flat_tops += np.count_nonzero(volume == peaks[-1]) > 2
+        flat_tops += int(np.count_nonzero(volume == peaks[-1]) > 2)
     return flat_tops < len(peaks) / 2
 
 
