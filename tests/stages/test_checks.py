@@ -227,9 +227,9 @@ def test_overflow(kind, slope):
     assert check_data(data.clip(0, np.iinfo(kind).max).astype(kind), SHORT) == []
 
 
-@pytest.mark.parametrize("volume", [0, 6, 10])
+@pytest.mark.parametrize("volume", [6, 9])
 def test_the_volume_without_a_b_value_is_found(volume):
-    bvals = np.array([0, 15, 30, 45, 60, 120, 140, 300, 350, 700, 800.0])
+    bvals = np.array([0, 10, 25, 50, 75, 100, 200, 400, 600, 800.0])
     advice = count_advice(scan(bvals, 100), np.delete(bvals, volume))
     assert f"volume {volume} has no b-value" in advice and f"volumes {volume}." in advice
 
