@@ -173,7 +173,7 @@ def test_excluding_a_volume_in_the_middle(fit, clean, listed):
 
 
 def test_a_corrupt_volume_is_refused_or_at_least_recorded(fit):
-    fit.write(PHANTOM.data * np.where(np.arange(104) == 60, 0.3, 1), BVALS)
+    fit.write(PHANTOM.data * np.where(np.arange(104) == 60, 3, 1), BVALS)
     assert "--exclude-volumes 60" in fit.refuses() and "--no-checks" in fit.said
     fit.maps("--no-checks")
     assert "Volume 60" in fit.record["warnings"][0]
@@ -246,7 +246,7 @@ def test_earlier_results_survive_all_but_a_finished_overwrite(fit, monkeypatch):
 
 def test_a_table_of_curves_gives_a_table_of_parameters(fit):
     truth = ivim.simulate(BVALS, 3, snr=2000)
-    truth.signals[2, 9] = np.nan
+    truth.signals[1, 9] = truth.signals[2] = np.nan
     lines = [
         ";".join(f"{value:.6f}" for value in row) for row in zip(BVALS, *truth.signals, strict=True)
     ]
