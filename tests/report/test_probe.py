@@ -215,7 +215,7 @@ def test_a_large_scan_loses_slices_and_says_so(fit, opened, monkeypatch):
 
 def test_the_measured_noise_has_its_map(phantom, mended, opened):
     sigma, levels = np.float32(20 + np.indices(phantom.mask.shape)[0]), np.ones(104)
-    noise = Noise(sigma, levels, 1.25 * sigma, levels, 1, 0, 0 * sigma, levels, 100)
+    noise = Noise(sigma, levels, 1.25 * sigma, levels, 1, 0, 0 * sigma, 0 * sigma, 100)
     shown = opened(replace(mended, scan=replace(mended.scan, noise=noise)))
     choose(shown, (17, 18, 1))
     assert "(thermal 37.0)" in shown.locator("#probe").inner_text()

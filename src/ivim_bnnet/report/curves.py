@@ -17,7 +17,8 @@ from ivim_bnnet.report.samples import samples_at, some
 from ivim_bnnet.report.series import Series
 from ivim_bnnet.result import Fit
 
-_SAMPLES = 1_000_000  # of a region, to tell what share of each volume was left out
+_SAMPLES = 1_000_000  # of a region, for the mean of the volumes that were left out
+_MOSTLY = 0.5
 
 
 class Value(NamedTuple):
@@ -50,7 +51,7 @@ class Curve:
     @property
     def left_out(self) -> np.ndarray:
         """The volumes of which most samples do not count."""
-        return self.kept < 0.5
+        return self.kept < _MOSTLY
 
 
 def region_values(fit: Fit, rows: list[dict]) -> list[Value]:
@@ -90,12 +91,12 @@ def region_curve(fit: Fit, series: Series, table: RegionTable, region: str) -> C
     half_band = np.sqrt(np.abs((gradient * (pooled.ellipsoid @ gradient)).sum(axis=0)))
     fitted = pooled.expected(fit.model.signal(fit.acquisition[fit.used], values)[0])
 
-    whole, kept = pooled.signal, np.isfinite(pooled.signal).astype(float)
-    if fit.scan is not None and table.regions is not None:
+    whole, kept = pooled.signal, pooled.weights
+    if (kept < _MOSTLY).any() and fit.scan is not None and table.regions is not None:
         at = table.regions.members[region][: fit.status.ndim]
         inside = fit.status[at] & int(Status.OUTSIDE_MASK | Status.INVALID) == 0
         at = some(tuple(axis[inside] for axis in at), _SAMPLES // kept.size)
-        whole, kept = _means(*samples_at(fit.scan, at))
+        whole = np.ma.masked_invalid(samples_at(fit.scan, at)[0]).mean(axis=1).filled(np.nan)
     lines = map(_by_line(series), (signals[0], expected[0], half_band))
     return Curve(series, pooled.signal, whole, kept, fitted, *lines)
 
@@ -113,12 +114,6 @@ def voxel_curve(fit: Fit, series: Series, at: tuple[int, ...]) -> Curve:
 
 def _by_line(series: Series) -> Callable[[np.ndarray], np.ndarray]:
     return lambda values: values.reshape(-1, series.grid.size)
-
-
-def _means(data: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    known = np.isfinite(data)
-    with np.errstate(invalid="ignore"):
-        return data.sum(axis=1, dtype=float, where=known) / known.sum(1), (weights > 0).mean(1)
 
 
 def volume_tips(fit: Fit) -> list[str]:
