@@ -10,7 +10,7 @@ from ivim_bnnet.formatting import count, number, numbered, percent
 from ivim_bnnet.result import Fit
 
 # Noise alone has a few samples in a thousand left out of some slice. Fewer name no volume.
-PATCH = 0.005
+PATCH = 0.01
 _LITTLE_GAIN = 0.9  # a std that falls by less than a tenth
 
 

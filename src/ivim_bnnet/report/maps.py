@@ -87,7 +87,7 @@ def thermal_map(fit: Fit, view: View, noise: Noise) -> Map:
 def left_out_map(fit: Fit, view: View) -> Map:
     """The share of each voxel's samples that do not count."""
     values = 100 * (1 - view.take(fit.kept)) + _blank(fit, view)
-    return Map("left out", "Samples left out", "%", values, "magma", percentile=100)
+    return Map("left out", "Samples left out", "%", values, "magma", percentile=99.9, ceiling=10)
 
 
 def anatomy(fit: Fit, view: View) -> Map:

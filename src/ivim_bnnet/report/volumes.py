@@ -43,7 +43,7 @@ def volume_charts(fit: Fit) -> dict[str, Chart]:
     if found.dropouts and losses(found.dropouts):
         shares = np.array(found.dropouts.by_slice)
         if shares.shape[1] > 1:
-            charts["Dropouts: a larger dot for a larger patch"] = _by_slice(fit, shares)
+            charts["Dropouts: a stronger dot for a larger patch"] = _by_slice(fit, shares)
         else:
             charts["Dropouts"] = _by_volume(fit, "tissue left out (%)", 100 * shares[:, 0], "%")
     if found.motion and found.motion.corrected:
@@ -68,10 +68,10 @@ def _by_slice(fit: Fit, shares: np.ndarray) -> Chart:
     x, tips, last = volume_numbers(fit), volume_tips(fit), shares.shape[1] - 1
     y_ticks = ticks_around(0, last, most=min(last, 7))
     chart = Chart("volume", "slice", ticks_around(0, x, most=8), y_ticks, WIDE)
-    for cell in np.argsort(-shares, axis=None)[:_MAX_DOTS]:
+    for cell in np.argsort(-shares, axis=None)[:_MAX_DOTS][::-1]:
         volume, z = np.unravel_index(cell, shares.shape)
         if (share := float(shares[volume, z])) >= PATCH:
-            size = "" if share > 0.15 else "medium" if share > 0.05 else "small"
+            size = "medium" if share > 0.15 else "small" if share > 0.05 else "small faint"
             tip = f"{tips[volume]}, slice {z}: {percent(share)} of the tissue left out"
             chart.dots(f"alert {size}", x[volume], z, tip)
     return chart
