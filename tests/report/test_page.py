@@ -120,6 +120,13 @@ def test_what_the_stages_did_is_shown_and_is_in_the_methods(phantom, mended, pag
     assert re.fullmatch(r"volume 42, b = 30: \d+, 86% below the fit; left out", tip)
 
 
+def test_a_denoised_scan_is_nowhere_called_calibrated(mended, page):
+    found = replace(mended.corrections, noise=replace(mended.corrections.noise, denoised=True))
+    text = page(replace(mended, corrections=found, settings=Settings(), calibrated=False))
+    assert "No calibrated intervals" in text and "Fit the original" in section(text, "verdict")
+    assert "are not calibrated" in paragraph(text) and "credible" not in paragraph(text)
+
+
 def test_a_loss_that_no_stage_left_out_is_marked_in_its_region(phantom, estimator, page):
     data = phantom.data.astype(np.float32)
     data[phantom.labels == 4, 40] *= 0.14

@@ -38,7 +38,8 @@ def methods_paragraph(fit: Fit, regions: bool, excluded: Sequence[int] = ()) -> 
         sentences.append(f"The fit was limited to a mask of {count(inside, noun)}.")
     sentences += [*_stages(fit), *_fitting(fit, noun)]
     if regions:
-        shared = " that include errors shared by neighbouring voxels" * bool(fit.corrections.noise)
+        measured = (noise := fit.corrections.noise) is not None and not noise.denoised
+        shared = " that include errors shared by neighbouring voxels" * measured
         sentences.append(
             "Region values are posterior means from the mean signal of each region's samples that "
             f"were kept, with {fit.settings.level * 100:g}% credible intervals{shared}."
