@@ -10,7 +10,8 @@ import numpy as np
 from ivim_bnnet.stages.motion.filters import gradient
 from ivim_bnnet.stages.motion.stack import Stack
 
-LEAST_SHIFT = 0.25  # in-plane voxels: interpolation costs more than undoing less would gain
+# In-plane voxels. Changing contrast alone can pass for a third of one, so less is left alone.
+LEAST_SHIFT = 0.5
 _SLICES = 5
 _SIDE = 96  # pixels across a single slice; several need fewer
 _BLOCK = 4  # pixels across a block
@@ -22,8 +23,8 @@ _SIGNIFICANT = 6.0  # standard deviations, which no volume of a long still scan 
 def shows_motion(stack: Stack) -> bool:
     """True if some volume is shifted against the others, surely and by enough to matter."""
     shift, significance = _evidence(stack)
-    # Blocks understate a shift by about half, since the mean image is blurred by it.
-    large = 2 * shift > LEAST_SHIFT * stack.spacing[:2].min()
+    # Blocks understate a shift, in a single slice by as much as four times.
+    large = 4 * shift > LEAST_SHIFT * stack.spacing[:2].min()
     return bool((large & (significance > _SIGNIFICANT)).any())
 
 

@@ -11,8 +11,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from ivim_bnnet.runtime import on_all_cores
-from ivim_bnnet.stages.motion import kernels
-from ivim_bnnet.stages.motion.filters import blur
+from ivim_bnnet.stages.motion.kernels import relax, smooth
 from ivim_bnnet.stages.motion.patterns import Patterns
 
 _STIFFNESS = 0.5  # times the root of the number of volumes, whose errors are partly shared
@@ -20,7 +19,6 @@ _STRAIN = 0.01  # beyond this gradient a field's cost grows only linearly
 _BREATH = 0.06  # about the gradient of a breath: a field that has less is held stiffer
 _LEAST_STRAIN = 0.003  # that any field is allowed, so that a flat one can grow again
 _DAMPING = 0.3  # of the steps, whose equations hold only on average over a slice
-_REACH = 1.0  # pixels that share their equations: matching cannot tell finer motion
 _SWEEPS = 10
 _PAIRS = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
 
@@ -58,7 +56,8 @@ def equations(
     weighted = gradient * separated.leverage[z][:, None, None, None]
     precision = [np.einsum("vyx,vyx->yx", weighted[:, i], gradient[:, j]) for i, j in _PAIRS]
     pulls = np.tensordot(separated.courses[z].T, gradient * residual[:, None], 1)
-    return blur(np.array(precision), _REACH), blur(pulls, _REACH)
+    # Matching cannot tell motion that is finer than its windows, and such steps would run away.
+    return smooth(np.array(precision)), smooth(pulls)
 
 
 def next_fields(
@@ -75,7 +74,7 @@ def next_fields(
             if i != j:
                 right[:, j] += precision[:, n] * field[:, i]
         field, right = (np.moveaxis(each, 1, -1).copy() for each in (field, right))
-        kernels.relax(field, by_voxel, right, links * stiffness[k], _SWEEPS)
+        relax(field, by_voxel, right, links * stiffness[k], _SWEEPS)
         return np.moveaxis(field, -1, 1)
 
     fields = np.stack(on_all_cores(improve, range(len(stiffness))), 1)

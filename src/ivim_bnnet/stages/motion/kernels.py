@@ -27,6 +27,37 @@ def cell(position: Any, length: int) -> tuple[Any, Any, Any]:
     return low, np.uint32(min(low + 1, length - 1)), held - np.float32(low)
 
 
+def smooth(images: np.ndarray) -> np.ndarray:
+    """The binomial mean over 5 x 5 pixels of (..., y, x): a Gaussian with a std of one pixel."""
+    flat = np.ascontiguousarray(images, np.float32).reshape(-1, *images.shape[-2:])
+    out = np.empty_like(flat)
+    _smooth(flat, out)
+    return out.reshape(images.shape)
+
+
+@inline
+def _binomial(a: Any, b: Any, c: Any, d: Any, e: Any) -> Any:
+    return (a + e + np.float32(4) * (b + d) + np.float32(6) * c) * np.float32(1 / 16)
+
+
+@compiled
+def _smooth(images: Any, out: Any) -> None:
+    count, rows, columns = images.shape
+    line = np.empty(columns + 4, np.float32)
+    for v in range(count):
+        for y in range(rows):
+            a, b, c = images[v, max(y - 2, 0)], images[v, max(y - 1, 0)], images[v, y]
+            d, e = images[v, min(y + 1, rows - 1)], images[v, min(y + 2, rows - 1)]
+            for x in range(columns):
+                line[x + 2] = _binomial(a[x], b[x], c[x], d[x], e[x])
+            line[0] = line[1] = line[2]
+            line[columns + 2] = line[columns + 3] = line[columns + 1]
+            for x in range(columns):
+                out[v, y, x] = _binomial(
+                    line[x], line[x + 1], line[x + 2], line[x + 3], line[x + 4]
+                )
+
+
 @compiled
 def look_up(template: Any, shifts: Any, z: int, finer: int, out: Any) -> None:
     """`out`, (2, volumes, y, x): the template's two channels where each sample of a slice lands.

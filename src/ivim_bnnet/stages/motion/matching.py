@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from ivim_bnnet.stages.motion import kernels
-from ivim_bnnet.stages.motion.filters import blur, gradient
+from ivim_bnnet.stages.motion.filters import gradient
+from ivim_bnnet.stages.motion.kernels import look_up, smooth
 
-_WINDOW = 1.0  # pixels, the std of a Gaussian
 _FLAT = 0.1  # of a typical window's variance: with less, the gain tends to the ratio of the means
 _BRIGHTEST = 4.0  # bounds that ratio where the template is empty
 _FLOOR = 0.5  # of a slice's mean misfit, added to each window's so that none counts too much
@@ -28,7 +27,7 @@ class Template(NamedTuple):
     @classmethod
     def of(cls, image: np.ndarray, thickness: float) -> "Template":
         """From an image (z, y, x), by a cubic spline along z."""
-        variance = blur((image - blur(image, _WINDOW)) ** 2, _WINDOW)
+        variance = smooth((image - smooth(image)) ** 2)
         flat = (
             _FLAT * float(np.median(variance[image >= image.mean() - abs(image.mean()) / 2])) + 1e-9
         )
@@ -59,17 +58,15 @@ def match(
 ) -> Match:
     """Compare slice `z`, (volumes, y, x), with the template at `shifts` in voxels."""
     seen = np.empty((2, *images.shape), np.float32)
-    kernels.look_up(template.layers, shifts, z, _FINER, seen)
-    smooth = blur(seen, _WINDOW)
-    model, model_mean, mean = seen[0], smooth[0], blur(images, _WINDOW)
-    model_variance = np.maximum(blur(model * model, _WINDOW) - model_mean**2, 0)
-    covariance = blur(model * images, _WINDOW) - model_mean * mean
+    look_up(template.layers, shifts, z, _FINER, seen)
+    local = smooth(seen)
+    model, model_mean, mean = seen[0], local[0], smooth(images)
+    model_variance = np.maximum(smooth(model * model) - model_mean**2, 0)
+    covariance = smooth(model * images) - model_mean * mean
     ratio = np.minimum(mean / np.maximum(model_mean, 1e-3), _BRIGHTEST)
     gain = np.maximum((covariance + template.flat * ratio) / (model_variance + template.flat), 0)
-    misfit = (
-        blur(images * images, _WINDOW) - mean**2 + gain * (gain * model_variance - 2 * covariance)
-    )
-    whole = True if there is None else blur(there.astype(np.float32), _WINDOW) > 0.98
+    misfit = smooth(images * images) - mean**2 + gain * (gain * model_variance - 2 * covariance)
+    whole = True if there is None else smooth(there) > 0.98
     misfit = np.maximum(misfit, 0) * whole
     weight = whole / (misfit + (_FLOOR * misfit.mean((1, 2), keepdims=True) + 1e-6))
     if (top := (len(template.layers) - 1) / _FINER) > 0:  # beyond the end slices nothing is known
@@ -77,11 +74,11 @@ def match(
 
     # Each pixel lies in many windows: sum their pulls on it.
     weight *= gain
-    precision = blur(weight * gain, _WINDOW) + 1e-6
-    offset = blur(weight * (mean - gain * model_mean), _WINDOW)
-    pull = blur(weight, _WINDOW) * images - precision * model - offset
+    precision = smooth(weight * gain) + 1e-6
+    offset = smooth(weight * (mean - gain * model_mean))
+    pull = smooth(weight) * images - precision * model - offset
     root = np.sqrt(precision)
-    detail, slope = seen - smooth  # the offset takes up what is smooth
+    detail, slope = seen - local  # the offset takes up what is smooth
     slopes = gradient(detail, slope, spacing)
     slopes *= root[:, None]
     return Match(pull / root, root, slopes)

@@ -13,17 +13,20 @@ from ivim_bnnet.stages.motion.matching import Match, Template, match
 from ivim_bnnet.stages.motion.patterns import Patterns, next_amplitudes
 from ivim_bnnet.stages.motion.stack import Stack
 
-_LEVELS = ((36, 12), (72, 6))  # pixels across a slice, and turns
+_LEVELS = ((0.5, 14), (1.0, 7))  # the share of the finest grid's side, and the turns
+_SIDES = (64, 110)  # of that grid. Many volumes average their errors out; few need the detail
+_PIXELS = 250_000  # of one slice in all volumes, which chooses between those
 _TREND = 0.3  # low, since without repeats much of the true motion may happen to follow b
 Slab = tuple[int, np.ndarray]  # the first layer that a slice reaches, and its sums from there on
 
 
 def register(stack: Stack) -> Patterns:
     """The motion of the scan, on its own grid."""
-    depth, volumes = stack.data.shape[:2]
-    patterns = Patterns.still(depth, volumes, stack.grid(_LEVELS[0][0])[0])
-    for side, turns in _LEVELS:
-        level = _Level(stack, side)
+    depth, volumes, *shape = stack.data.shape
+    side = min(np.clip((_PIXELS / volumes) ** 0.5, *_SIDES), max(np.prod(shape) ** 0.5, _SIDES[0]))
+    patterns = Patterns.still(depth, volumes, stack.grid(_LEVELS[0][0] * side)[0])
+    for share, turns in _LEVELS:
+        level = _Level(stack, share * side)
         patterns = patterns._replace(fields=enlarge(patterns.fields, level.shape))
         template = level.first_template(patterns)
         for _ in range(turns):
@@ -34,7 +37,7 @@ def register(stack: Stack) -> Patterns:
 class _Level:
     """The scan at one resolution, with each volume scaled to a mean of 1."""
 
-    def __init__(self, stack: Stack, side: int) -> None:
+    def __init__(self, stack: Stack, side: float) -> None:
         self.stack, self.slices = stack, range(len(stack.data))
         self.shape, self.spacing = stack.grid(side)
         parts = on_all_cores(lambda z: stack.coarse(z, self.shape), self.slices)
