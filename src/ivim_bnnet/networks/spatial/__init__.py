@@ -1,0 +1,1 @@
+"""The network that informs each voxel by its neighbours: its layers, random scenes and training."""

@@ -1,0 +1,131 @@
+"""Random protocols, voxel sizes, masks, noise and faults."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.networks.spatial.scenes.fields import Rng, log_uniform, smooth_field
+from ivim_bnnet.networks.spatial.scenes.tissue import Tissue, draw_tissue
+from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.faults import Slab, dropout_loss
+from ivim_bnnet.physics.model import Model
+from ivim_bnnet.physics.priors import Prior
+from ivim_bnnet.physics.simulation import unweighted
+from ivim_bnnet.scan import Grid, Scan
+
+_SHAPES = {(36, 36, 6): 0.55, (30, 30, 9): 0.25, (56, 56, 2): 0.05, (72, 72, 1): 0.15}
+
+
+class Scene(NamedTuple):
+    scan: Scan
+    mask: np.ndarray | None
+    tissue: Tissue
+
+
+def draw_acquisition(rng: Rng, model: Model, shells: int) -> Acquisition:
+    """With this many b-values."""
+    top = rng.uniform(0.5, 1) * model.max_b
+    second = log_uniform(rng, 5, 50 if shells < 8 else 20)
+    # From even steps in the logarithm of b towards even steps in its root.
+    power = rng.uniform(0.01, 0.3)
+    places = np.arange(shells - 1) + np.pad(rng.uniform(-0.3, 0.3, shells - 3), 1)
+    values = np.interp(places, [0, shells - 2], np.array([second, top]) ** power) ** (1 / power)
+    values = np.array([0 if rng.random() < 0.93 else second / 2, *values])
+    repeats = rng.choice([1, 2, 3, 4, 6, 9], p=[0.22, 0.13, 0.3, 0.1, 0.15, 0.1])
+    counts = repeats * rng.lognormal(0, rng.choice([0, 0, 0.5]), shells)
+    bvals = np.repeat(values, np.clip(counts.round(), 1, 16).astype(int))
+    if model.columns:
+        bvals = np.tile(bvals[:: 1 + len(bvals) // 40], 2)
+    second_half = np.arange(len(bvals)) >= len(bvals) / 2
+    columns = {
+        "te": rng.uniform(45, 65) + second_half * rng.uniform(15, 50),
+        "cvals": second_half * np.sqrt(bvals * rng.uniform(0.01, 0.08)),
+        "bvecs": rng.dirichlet([0.5] * 3, len(bvals)) ** 0.5 * rng.choice([-1, 1], (len(bvals), 3)),
+    }
+    averages = np.ceil(1 + rng.uniform(1, 9) * bvals / top) if rng.random() < 0.12 else None
+    return Acquisition(bvals, averages, **{name: columns[name] for name in model.columns})
+
+
+def draw_scene(
+    rng: Rng, acquisition: Acquisition, model: Model, prior: Prior, noise: str, robust: bool
+) -> Scene:
+    """Only a scene for a `robust` fit has what a plain one gets wrong whatever its neighbours."""
+    shape = list(_SHAPES)[rng.choice(len(_SHAPES), p=list(_SHAPES.values()))]
+    side = rng.uniform(1, 4)
+    oblong = rng.lognormal(0, 0.2) if rng.random() < 0.15 else 1
+    thick = side * max(oblong, 1) * (1 if rng.random() < 0.15 else rng.uniform(1.2, 3.2))
+    spacing = np.array([side, side * oblong, min(thick, 11)])
+    tissue = draw_tissue(rng, model, prior, shape, spacing)
+    values = dict(zip([*prior, "S0"], tissue.values.astype(np.float32), strict=True))
+    signal = model.signal(acquisition, values)
+    body = values["S0"] > 0.02
+    brightness = unweighted(
+        model, acquisition, {k: np.median(v) for k, v in values.items()} | {"S0": 1}
+    )
+    snr = np.clip(rng.lognormal(np.log(22 * (24 / len(acquisition)) ** 0.25), 0.75), 4, 400)
+    if rng.random() < 0.4:
+        signal = signal * _shared_gain(rng, acquisition, shape)
+    if rng.random() < 0.15:
+        signal = _jitter(rng, signal)
+    if rng.random() < (0.3 if robust else 0.04):
+        chances = log_uniform(rng, 0.05, 1.5) * np.sqrt(acquisition.bvals / acquisition.bvals.max())
+        for volume, chance in enumerate(chances):
+            for _ in range(2):
+                slab = Slab(shape, spacing * rng.uniform(1, 3))
+                signal[..., volume] *= 1 - dropout_loss(slab, body, chance / 2, rng)
+    coils = rng.choice([2, 4, 8]) if robust and noise == "rician" and rng.random() < 0.1 else 1
+    data = _measure(rng, signal, brightness / snr, acquisition, 0 if noise == "gaussian" else coils)
+    if rng.random() < 0.04:
+        data[rng.random(data.shape) < rng.uniform(0, 0.15)] = np.nan
+    mask = None
+    if rng.random() < 0.25:
+        field = smooth_field(rng, shape, log_uniform(rng, 2, 15) * side / spacing)
+        mask = field > np.quantile(field, rng.uniform(0.1, 0.8))
+    return Scene(Scan(data, acquisition, Grid(np.diag([*spacing, 1]))), mask, tissue)
+
+
+def _shared_gain(rng: Rng, acquisition: Acquisition, shape: tuple[int, ...]) -> np.ndarray:
+    """Pulsation, breath-hold position and drift: common to a patch, and at times to repeats."""
+    b, shells = acquisition.bvals, acquisition.shells
+
+    def patches(count: int) -> np.ndarray:
+        width = log_uniform(rng, 2, 20)
+        return smooth_field(rng, (*shape, count), (width, width, rng.choice([0, 0.7, 1.5, 5]), 0))
+
+    parts = [patches(len(b)), patches(len(b)), patches(len(shells.values))[..., shells.member]]
+    shares = rng.dirichlet([2, 0.5, 0.4]) if rng.random() < 0.6 else np.array([1, 0, 0])
+    size = log_uniform(rng, 0.01, 0.12) * (1 + rng.choice([0, 0, 1, 2]) * b / b.max())
+    size = size * rng.lognormal(0, rng.choice([0, 0.4]), len(b))
+    size = np.minimum(size * np.exp(rng.choice([0, 0.5]) * patches(1)), 0.35)
+    return np.exp(size * np.tensordot(shares**0.5, parts, 1) - size**2 / 2).astype(np.float32)
+
+
+def _jitter(rng: Rng, signal: np.ndarray) -> np.ndarray:
+    """What registration leaves of motion: a fraction of a voxel."""
+    moved, size = signal.copy(), log_uniform(rng, 0.05, 0.5)
+    for axis in (axis for axis in range(3) if signal.shape[axis] > 1):
+        shift = size * rng.uniform(0.3, 1) * smooth_field(rng, signal.shape, (15, 15, 5, 0))
+        moved += np.clip(shift, -1, 1) * np.gradient(signal, axis=axis)
+    return np.maximum(moved, 0)
+
+
+def _measure(
+    rng: Rng, signal: np.ndarray, sigma: float, acquisition: Acquisition, coils: int
+) -> np.ndarray:
+    """Magnitudes, or real values for no `coils`. Interpolation often correlates the noise."""
+    widths = np.zeros(4)
+    if rng.random() < 0.5:
+        widths[:2] = rng.uniform(0.35, 0.7 if rng.random() < 0.8 else 1.2)
+        widths[:2] *= rng.lognormal(0, 0.12, 2)
+        widths[2] = rng.uniform(0.3, 0.7) * (rng.random() < 0.3)
+    profile = rng.uniform(0, 0.25) * smooth_field(rng, signal.shape[:3], (18, 18, 9))
+    scale = (sigma * np.exp(profile)).astype(np.float32)[..., None]
+    averages = np.ones(len(acquisition)) if acquisition.averages is None else acquisition.averages
+    total = np.zeros(signal.shape, np.float32)
+    for turn in range(int(averages.max())):
+        taken = averages > turn
+        part = signal[..., taken]
+        noises = (scale * smooth_field(rng, part.shape, widths) for _ in range(max(2 * coils, 1)))
+        part = part + next(noises)
+        total[..., taken] += np.sqrt(part**2 + sum(x**2 for x in noises)) if coils else part
+    return total / np.float32(averages)
