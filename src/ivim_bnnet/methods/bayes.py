@@ -15,7 +15,7 @@ from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.points import student_points
-from ivim_bnnet.numerics.weighting import mirrored, summarise
+from ivim_bnnet.numerics.weighting import random_signs, summarise
 
 Array = jax.Array
 
@@ -77,7 +77,7 @@ def _arguments(size: int, settings: Settings, effort: Effort) -> tuple[Array, ..
     return jax.device_put((adapting, final, *scalars))
 
 
-@tiled(64)
+@tiled(lambda design, _, final, *rest: design.rows * final[0].size)
 def _sample(
     design: Design,
     adapting: Array,
@@ -93,6 +93,8 @@ def _sample(
         lambda i, last: mixture.adapt(design, curves, last, adapting[i % len(adapting)]),
         mixture.from_optima(design, curves, final.shape[1], steps),
     )
-    draws, _, _ = mixture.draw(design, curves, proposal, mirrored(final[:-1], curves))
+    signs = random_signs(design.size, curves)
+    points = [axis[:, None] * sign for axis, sign in zip(final, signs, strict=False)]
+    draws, _, _ = mixture.draw(design, curves, proposal, points)
     summary = summarise(design, curves, draws, final[-1].ravel(), level)
     return to_voxels(design, curves, summary, posterior=True), draws.effective

@@ -4,7 +4,7 @@ Each pass proposes one tissue, and importance weights turn the passes into the p
 passes carry weight the network was wrong, and the voxel goes to the sampler of `bayes`.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,13 +17,13 @@ from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
 from ivim_bnnet.networks.calibrated import inputs, proposal, store
 from ivim_bnnet.networks.file import Network, alignment
-from ivim_bnnet.numerics.backend import once, tiled
+from ivim_bnnet.numerics.backend import block_size, in_blocks, once, tiled
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Condenser, Design, make_condenser
 from ivim_bnnet.numerics.laplace import Atlas, make_atlas
 from ivim_bnnet.numerics.points import student_points
 from ivim_bnnet.numerics.small_matrices import dot
-from ivim_bnnet.numerics.weighting import mirrored, summarise, weigh
+from ivim_bnnet.numerics.weighting import random_signs, summarise, weigh
 
 Array = jax.Array
 Proposed = tuple[proposal.Proposal, inputs.Frame | None]
@@ -58,35 +58,45 @@ def prepare(problem: Problem) -> Solver:
 
 def network_attempts(problem: Problem, condense: Condenser, network: Network) -> list[Attempt]:
     """The passes alone: after a short climb to the peak, and after a long one."""
-    settings, size = problem.settings, len(problem.prior)
-    weights, rng = jax.device_put(network.weights), np.random.default_rng(settings.seed)
+    size, weights = len(problem.prior), jax.device_put(network.weights)
+    # More parameters make longer ridges, which need more draws from each pass.
+    banks = [cache(partial(_bank, problem, network, n)) for n in ((1, 1) if size <= 3 else (2, 8))]
+    if "modes" in weights:  # a file of format 1
+        modes = network.weights["modes"] @ alignment(problem.bvals, network.bvals).T
+        on_nodes = np.zeros((len(modes), condense.design.rows), np.float32)
+        on_nodes[:, : len(condense.nodes.roots)] = modes @ condense.nodes.expand
+        proposers = [partial(_propose_from_modes.on_block, weights, on_nodes)]
+    else:
+        atlas, steps = make_atlas(condense.design), inputs.steps_for(size)
+        proposers = [
+            partial(_propose.on_block, weights, atlas, np.int32(n)) for n in (steps, 5 * steps)
+        ]
+
+    def run(propose: Any, bank: Any, design: Design, curves: Curves) -> tuple[Voxels, np.ndarray]:
+        def both(block: Curves, count: np.int32) -> Any:
+            return _weigh.on_block(bank(), design, (block, propose(design, block, count)), count)
+
+        return in_blocks(both, curves, block_size())
+
+    return [Attempt(partial(run, *each), ENOUGH) for each in zip(proposers, banks, strict=False)]
+
+
+def _bank(problem: Problem, network: Network, draws: int) -> _Bank:
+    settings, size, weights = problem.settings, len(problem.prior), network.weights
+    rng = np.random.default_rng(settings.seed)
     dof = network.settings.get("dof") or proposal.degrees_of_freedom(len(problem.bvals), size)
     masks = proposal.dropout_masks(weights, (settings.passes,), network.settings["dropout"], rng)
-    each = 1 if size <= 3 else 2 if size <= 5 else 4  # more parameters need more draws from a pass
     arrays = (
         {name: weights[name] for name in ("pass.weight", "pass.bias")},
-        np.tile(masks, (each, 1)),
-        student_points(each * settings.passes, size, dof, rng),
+        np.tile(masks, (draws, 1)),
+        student_points(draws * settings.passes, size, dof, rng),
         np.float32(dof),
         np.float32(settings.level),
     )
-    bank = _Bank(*jax.device_put(arrays))
-    if "modes" in weights:  # a file of format 1
-        modes = network.weights["modes"] @ alignment(problem.bvals, network.bvals).T
-        on_nodes = np.zeros((len(modes), condense.design.inputs.shape[1]), np.float32)
-        on_nodes[:, : len(condense.nodes.roots)] = modes @ condense.nodes.expand
-        proposers = [partial(_propose_from_modes, weights, on_nodes)]
-    else:
-        atlas, steps = make_atlas(condense.design), inputs.steps_for(size)
-        proposers = [partial(_propose, weights, atlas, np.int32(n)) for n in (steps, 5 * steps)]
-
-    def run(propose: Any, design: Design, curves: Curves) -> tuple[Voxels, np.ndarray]:
-        return _weigh(bank, design, (curves, propose(design, curves)))
-
-    return [Attempt(partial(run, propose), ENOUGH) for propose in proposers]
+    return _Bank(*jax.device_put(arrays))
 
 
-@tiled(256)
+@tiled(lambda *shared: shared[-1].rows * shared[-1].size)
 def _propose(
     weights: proposal.Weights, atlas: Atlas, steps: Array, design: Design, curves: Curves
 ) -> Proposed:
@@ -94,7 +104,7 @@ def _propose(
     return proposal.propose(weights, seen), frame
 
 
-@tiled(256)
+@tiled(lambda *_: 64)
 def _propose_from_modes(
     weights: proposal.Weights, modes: Array, _: Design, curves: Curves
 ) -> Proposed:
@@ -102,15 +112,17 @@ def _propose_from_modes(
     return proposal.propose(weights, seen, jnp.minimum(seen[-1], 0.5)), None
 
 
-@tiled(64)
+@tiled(lambda bank, design: design.rows * len(bank.masks))
 def _weigh(bank: _Bank, design: Design, voxels: tuple[Curves, Proposed]) -> tuple[Voxels, Array]:
     curves, (proposed, frame) = voxels
     passes = proposal.in_passes(bank.head, proposed, bank.masks)
-    latent, stretch = proposal.sample(passes, mirrored(bank.points[:-1], curves))
+    latent, stretch = proposal.sample(
+        passes, list(bank.points[:-1]), random_signs(design.size, curves)
+    )
     if frame is not None:
         peak, axes = jax.tree.map(lambda x: x[0, :, None], frame)
         latent = [z + dot([row[i] for row in axes[i:]], latent[i:]) for i, z in enumerate(peak)]
-    density = once(proposal.log_student(list(bank.points[:-1]), bank.dof))
-    draws = weigh(design, curves, latent, density, stretch)
+    rarity = once(jnp.exp(-proposal.log_student(list(bank.points[:-1]), bank.dof)))
+    draws = weigh(design, curves, latent, rarity * stretch)
     summary = summarise(design, curves, draws, bank.points[-1], bank.level)
     return to_voxels(design, curves, summary, posterior=True), draws.effective

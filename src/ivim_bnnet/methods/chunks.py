@@ -13,7 +13,8 @@ from ivim_bnnet.physics.status import Status
 from ivim_bnnet.runtime import cores, on_all_cores
 from ivim_bnnet.scan import Scan
 
-CHUNK = 16384
+CHUNK = 32768
+_TINY = np.finfo(np.float32).tiny
 
 
 class Table(NamedTuple):
@@ -37,7 +38,7 @@ class Table(NamedTuple):
         """The samples of rising `rows`. One that is not finite has the value and the weight 0."""
         with np.errstate(over="ignore", invalid="ignore"):
             signals = _rows(self.data, rows).astype(np.float32, copy=False)
-            complete = np.isfinite(signals.min() + signals.max())
+            complete = np.isfinite(np.einsum("nv->n", signals)).all()
         weights = None if self.weights is None else _rows(self.weights, rows)
         if not complete:
             finite = np.isfinite(signals)
@@ -72,8 +73,8 @@ def fit_in_chunks(
         if not rows.size:
             return
         signals, weights, _ = samples = table.take(rows)
-        with np.errstate(over="ignore"):
-            valid = np.abs(signals) @ np.ones(len(repeats), np.float32) >= 1e-35
+        valid = np.abs(signals[:, 0]) >= _TINY
+        valid[~valid] = np.abs(signals[~valid]).max(axis=1) >= _TINY
         kept[rows] = 1
         if weights is not None:
             kept[rows] = np.count_nonzero(weights, axis=1) / len(repeats)

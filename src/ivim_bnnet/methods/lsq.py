@@ -40,7 +40,7 @@ def prepare(problem: Problem) -> Solver:
     )
 
 
-@tiled(128)
+@tiled(lambda *shared: 16 * shared[-1].rows * shared[-1].size)
 def _fit(factors: Array, steps: Array, design: Design, curves: Curves) -> tuple[Voxels, Array]:
     tissue, settled = best_fit(design, curves, steps[0], steps[1])
     summary = _linearise(design, curves.for_starts(), tissue, factors)

@@ -37,7 +37,7 @@ def prepare(problem: Problem) -> Solver:
     )
 
 
-@tiled(128)
+@tiled(lambda *shared: 32 * shared[-1].rows)
 def _fit(high: Array, lowest: Array, design: Design, curves: Curves) -> Voxels:
     tail_design = replace(design, model=MODELS["adc"], prior=Prior(D=design.prior["D"]))
     tail = curves._replace(gain=curves.gain * high)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import sys
 import threading
@@ -25,6 +26,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # from being vectorised. `once(arrays)` returns the arrays, and has them stored.
 once = jax.lax.optimization_barrier
 
+_TILE_FLOATS = 100_000  # under half of a core's second-level cache
 _KEPT = 16  # compiled kernels held in memory. Others are read from the cache folder again
 
 _DENSE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_fast_min_max": True}
@@ -119,18 +121,21 @@ def block_size() -> int:
     return 8192 if on_cpu() else 32768
 
 
-def tiled(tile: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile `function(*shared, voxels)` from `tile` voxels, which fit a core's cache, to any.
+class Tiled:
+    """`function(*shared, voxels)`, compiled from a tile of voxels that fits a core's cache, to any.
+
+    `floats(*shared)` is the size of its largest array for one voxel.
 
     The arrays in `voxels` and in the result have voxels on their last axis. One block shape means
     one compilation, and the same arithmetic for a voxel wherever it is.
     """
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def __init__(self, floats: Callable[..., int], function: Callable[..., Any]) -> None:
         @functools.wraps(function)
         def run_block(shared: tuple, block: Any, count: jax.Array) -> Any:
             if not on_cpu():
                 return function(*shared, block)
+            tile = 2 ** int(np.log2(np.clip(_TILE_FLOATS / floats(*shared), 16, 256)))
             run_tile = jax.jit(functools.partial(function, *shared))  # traced once, used twice
 
             def cut(i: Any) -> Any:
@@ -139,25 +144,27 @@ def tiled(tile: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
             def fill(i: jax.Array, results: Any) -> Any:
                 put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=-1)
-                return jax.tree.map(
-                    lambda a, x: put(a, x, i * tile), results, once(run_tile(cut(i)))
-                )
+                part = once(run_tile(cut(i)))
+                return jax.tree.map(lambda a, x: put(a, x, i * tile), results, part)
 
-            shapes = jax.eval_shape(run_tile, cut(0))
-            blank = jax.tree.map(
-                lambda x: jnp.zeros((*x.shape[:-1], block_size()), x.dtype), shapes
-            )
+            shapes, size = jax.eval_shape(run_tile, cut(0)), block_size()
+            blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], size), x.dtype), shapes)
             return jax.lax.fori_loop(0, (count + tile - 1) // tile, fill, blank)
 
-        compiled = fused_kernel(run_block)
+        self._compiled = fused_kernel(run_block)
 
-        def run(*arguments: Any) -> Any:
-            *shared, voxels = arguments
-            return in_blocks(functools.partial(compiled, tuple(shared)), voxels, block_size())
+    def __call__(self, *arguments: Any) -> Any:
+        *shared, voxels = arguments
+        return in_blocks(functools.partial(self.on_block, *shared), voxels, block_size())
 
-        return run
+    def on_block(self, *arguments: Any) -> Any:
+        """Takes the shared arguments, a block, and how many of its voxels count."""
+        return self._compiled(arguments[:-2], *arguments[-2:])
 
-    return decorate
+
+def tiled(floats: Callable[..., int]) -> Callable[[Callable[..., Any]], Tiled]:
+    """A decorator for `Tiled`."""
+    return functools.partial(Tiled, floats)
 
 
 def in_blocks(run: Callable[[Any, Any], Any], voxels: Any, size: int) -> Any:
@@ -166,20 +173,20 @@ def in_blocks(run: Callable[[Any, Any], Any], voxels: Any, size: int) -> Any:
 
     def cut(start: int, array: np.ndarray) -> np.ndarray:
         part = array[..., start : start + size]
-        if part.shape[-1] == size:
-            return part
-        block = np.ones((*part.shape[:-1], size), part.dtype)
-        block[..., : part.shape[-1]] = part
+        block = aligned((*part.shape[:-1], size), part.dtype)
+        block[..., : part.shape[-1]], block[..., part.shape[-1] :] = part, 1
         return block
 
-    parts = [
-        jax.tree.map(
-            np.asarray,
-            run(
-                jax.tree.map(functools.partial(cut, start), voxels),
-                np.int32(min(size, total - start)),
-            ),
-        )
-        for start in range(0, total, size)
-    ]
-    return jax.tree.map(lambda *each: np.concatenate(each, axis=-1)[..., :total], *parts)
+    parts = []
+    for start in range(0, total, size):
+        count = min(size, total - start)
+        results = run(jax.tree.map(functools.partial(cut, start), voxels), np.int32(count))
+        parts.append(jax.tree.map(lambda x, count=count: np.asarray(x)[..., :count], results))
+    return jax.tree.map(lambda *each: np.concatenate(each, axis=-1), *parts)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """An empty array that starts a cache line. It loads faster, and JAX does not copy it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

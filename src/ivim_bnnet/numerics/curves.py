@@ -10,7 +10,7 @@ from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.noise import Noise
 
 POOR_FIT_CHANCE = 1e-3  # how often a correct model is flagged
-_BLOCK = 2048  # voxels whose samples stay in the processor's cache
+_BLOCK = 1536  # voxels whose samples stay in the processor's cache
 _RICIAN_FLOOR = (np.pi / 2) ** 0.5
 
 
@@ -181,14 +181,18 @@ def _tally(nodes: Nodes, samples: Samples) -> tuple[np.ndarray, _Sums]:
         rule = ",".join(["vn"] * len(factors)) + "->n"
         return np.stack([np.einsum(rule, *(x[group] for x in factors)) for group in groups])
 
-    signals = np.ascontiguousarray(samples.signals.T[order])
-    # So that squares can neither overflow nor vanish.
-    peak = np.maximum(signals.max(axis=0), -signals.min(axis=0))
-    signals *= 1 / peak
+    signals = np.empty(samples.signals.shape[::-1], np.float32)
+    signals[np.argsort(order)] = samples.signals.T
+    # A power of two keeps squares from overflowing or vanishing, and changes no digit.
+    with np.errstate(over="ignore"):
+        power, peak = np.einsum("vn,vn->n", signals, signals), np.float32(1)
+    if not 1e-12 < power.min() <= power.max() < 1e24:
+        peak = np.ldexp(peak, np.frexp(np.abs(signals).max(axis=0))[1] - 1)
+        signals /= peak
     weights = None if samples.weights is None else np.ascontiguousarray(samples.weights.T[order])
     if samples.noise is not None:
         precision = np.float32(samples.noise.levels[order, None]) ** -2
-        weights = precision * (np.ones_like(peak) if weights is None else weights)
+        weights = precision * (np.ones_like(power) if weights is None else weights)
     if weights is None:
         weight = count = nodes.member.sum(axis=1)[:, None]
         means = sums(signals) / weight
@@ -203,7 +207,7 @@ def _tally(nodes: Nodes, samples: Samples) -> tuple[np.ndarray, _Sums]:
     for group, mean in zip(groups, means, strict=True):
         signals[group] -= mean
     squares = sums(signals, signals if weights is None else signals * weights)
-    length = np.sqrt((weight * means**2 + squares).sum(axis=0)) + 1e-10
+    length = np.sqrt((weight * means**2 + squares).sum(axis=0) + 1e-36)
     return peak * length, _Sums(means * (1 / length), squares * length**-2, weight, count)
 
 

@@ -25,6 +25,11 @@ class Design:
     coils: Any  # the fields of magnitude.Coils
 
     @property
+    def rows(self) -> int:
+        """The number of nodes."""
+        return self.inputs.shape[1]
+
+    @property
     def size(self) -> int:
         """The number of tissue parameters."""
         return len(self.prior)
@@ -40,7 +45,7 @@ class Condenser:
 
     def __call__(self, samples: Samples) -> tuple[Design, Curves]:
         shape = magnitude.coils(1.0 if samples.noise is None else samples.noise.coils)
-        curves = condense(self.nodes, samples, self.floor, self.design.inputs.shape[1])
+        curves = condense(self.nodes, samples, self.floor, self.design.rows)
         return replace(self.design, coils=np.array(shape, np.float32)), curves
 
 

@@ -27,7 +27,7 @@ class Atlas(NamedTuple):
 
 def make_atlas(design: Design) -> Atlas:
     """More parameters need more tissues."""
-    count = 128 if design.size <= 3 else 512
+    count = 64 if design.size <= 3 else 512
     units = draw_units(design.model, design.prior, count, np.random.default_rng(0)).clip(0.01, 0.99)
     tissues = dict(zip(design.prior, values_at(design.prior, units), strict=True))
     signals = design.model.signal_at(np.asarray(design.inputs), tissues)
@@ -39,10 +39,12 @@ def likely_start(atlas: Atlas, curves: Curves) -> Array:
     """(parameters, 1, voxels): the atlas's tissues, weighted by how well they match."""
     weight = curves.gain**2
     along = weight * curves.means * jax.lax.rsqrt(total(weight * curves.means**2) + 1e-20)
-    overlap, power = product(atlas.signals, along), product(atlas.signals**2, weight)
+    overlap, power = once(
+        (product(atlas.signals, along).ravel(), product(atlas.signals**2, weight).ravel())
+    )
     # The constant is about the squared distance between neighbouring tissues.
-    nearness = 1e-3 / (jnp.maximum(1 - overlap**2 / (power + 1e-30), 0) + 2e-4)
-    sums = product(atlas.latent, once(nearness**4))
+    nearness = 1e-3 * power / (jnp.abs(power - overlap**2) + 2e-4 * power + 1e-30)
+    sums = product(atlas.latent, once(nearness**4).reshape(len(atlas.signals), -1))
     return (sums[:-1] / sums[-1])[:, None]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ivim_bnnet.numerics import quick
 from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
@@ -15,6 +16,7 @@ from ivim_bnnet.numerics.small_matrices import total
 from ivim_bnnet.physics import magnitude
 
 Array = jax.Array
+LONG = 64  # nodes up to which the few sums that every draw needs are written out
 
 
 class Match(NamedTuple):
@@ -31,37 +33,43 @@ def tissue_at(design: Design, units: Sequence[Array]) -> list[Array]:
     return [span.value(jnp, u) for span, u in zip(design.prior.values(), units, strict=True)]
 
 
-def first_signal(design: Design, tissue: Sequence[Array]) -> Array:
-    """The signal at the first node, with S0 = 1."""
-    return design.model.unit_signal(jnp, design.inputs[:, 0], tissue) + 1e-12
-
-
-def expected(
-    design: Design, curves: Curves, tissue: Sequence[Array], first: Array | None = None
-) -> Array:
+def expected(design: Design, curves: Curves, tissue: Sequence[Array]) -> Array:
     """The weighted signal with S0 = 1, noise floor included, with the nodes on a new first axis.
 
     Here and in `match`, `curves` comes from `for_starts` or `for_draws`.
     """
-    terms = once(list(design.model.coefficients(jnp, *tissue)))
-    signal = design.model.equation(jnp, *design.inputs[..., None, None], *terms)
+    return expected_and_first(design, curves, tissue)[0]
+
+
+def expected_and_first(
+    design: Design, curves: Curves, tissue: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Also the bare signal at the first node."""
+    terms, inputs = (
+        once(list(design.model.coefficients(jnp, *tissue))),
+        design.inputs[..., None, None],
+    )
+    signal = design.model.equation(quick, *inputs, *terms)
+    first = once(
+        design.model.equation(quick, *once(inputs[:, :1] + 0 * curves.rest), *terms) + 1e-12
+    )[0]
     if curves.floor is None:
-        return signal * curves.gain
-    first = first_signal(design, tissue) if first is None else first
+        return signal * curves.gain, first
     over_first, over_floor, gain = once(
         (1 / first, 1 / jnp.maximum(curves.floor, 1e-5), curves.gain * curves.floor)
     )
     power = (signal * over_first * over_floor) ** 2
-    return magnitude.relative_mean(jnp, power, magnitude.Coils(*design.coils)) * (first * gain)
+    mean = magnitude.relative_mean(jnp, power, magnitude.Coils(*design.coils))
+    return mean * (first * gain), first
 
 
 def match(curves: Curves, signal: Array) -> Match:
     """Scale `signal`, from `expected`, onto the curves."""
     values = once(curves.means * curves.gain)
-    power = once(total(signal**2) + 1e-30)
-    s0 = once(total(signal * values) / power)
+    power = once(total(signal**2, LONG) + 1e-30)
+    s0 = once(total(signal * values, LONG) / power)
     residual = values - s0 * signal
-    return Match(s0, power, residual, once(total(residual**2) + curves.rest))
+    return Match(s0, power, residual, once(total(residual**2, LONG) + curves.rest))
 
 
 def prior_density(design: Design, units: Sequence[Array]) -> Array:
@@ -71,18 +79,6 @@ def prior_density(design: Design, units: Sequence[Array]) -> Array:
         a, b = span.beta
         factors.append(((a + b) / a * u) ** a * ((a + b) / b * (1 - u)) ** b)  # 1 at its peak
     return functools.reduce(jnp.multiply, factors) + 1e-30
-
-
-def log_posterior(
-    design: Design, curves: Curves, units: Sequence[Array], fit: Match, factor: Array
-) -> Array:
-    """That of the latent variables, times `factor`, with S0 and sigma integrated out.
-
-    `factor` holds `first_signal`, since the prior is flat in the brightest measured signal.
-    """
-    spread = jnp.log(prior_density(design, units) * factor * jax.lax.rsqrt(fit.power) + 1e-37)
-    density = spread - 0.5 * curves.freedom * jnp.log(fit.rss)
-    return jnp.where(in_order(design, tissue_at(design, units)), density, -1e30)
 
 
 def in_order(design: Design, tissue: Sequence[Array]) -> Array | bool:

@@ -90,7 +90,7 @@ def draw(
     height = once(height / height.max(axis=0))
     densities = once(height * (dof / (dof + dot(white, white))) ** ((dof + size) // 2))
     density = once(total(densities) + 1e-37)
-    return weigh(design, curves, latent, jnp.log(density)), latent, densities * (1 / density)
+    return weigh(design, curves, latent, 1 / density), latent, densities * (1 / density)
 
 
 def adapt(design: Design, curves: Curves, mixture: Mixture, points: Array) -> Mixture:

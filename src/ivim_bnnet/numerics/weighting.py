@@ -6,11 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ivim_bnnet.numerics import likelihood
+from ivim_bnnet.numerics import likelihood, quick
 from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.small_matrices import Triangle, dot, total, triangle
+from ivim_bnnet.numerics.small_matrices import Triangle, total, triangle
 
 Array = jax.Array
 
@@ -21,6 +21,7 @@ class Weighted(NamedTuple):
     units: Sequence[Array]
     weights: Array
     fit: likelihood.Match
+    least: Array  # (voxels,): the best residual
 
     @property
     def effective(self) -> Array:
@@ -39,39 +40,33 @@ class Summary(NamedTuple):
     rss: Array  # (voxels,): the best that was found
 
 
-def mirrored(points: Array, curves: Curves) -> list[Array]:
-    """Spherical `points`, (parameters, ..., draws), reflected in a plane of each voxel's own.
+def random_signs(count: int, curves: Curves) -> list[Array]:
+    """(voxels, 1) each: to mirror the shared points by, along each axis.
 
-    What unevenness the points have would otherwise be the same in all voxels: a bias. The plane
-    turns quickly with the voxel's noise, so it is as good as random and needs no other voxel.
+    What unevenness the points have would otherwise be the same in all voxels: a bias. The signs
+    change quickly with the voxel's noise, so they are as good as random and need no other voxel.
     """
-    angle = 40 * jnp.log(curves.scatter)[:, None]
-    normal = [jnp.sin(angle * (i + 2) ** 0.5) for i in range(len(points))]
-    normal = once([n * jnp.sqrt(2 / (dot(normal, normal) + 1e-20)) for n in normal])
-    axes = list(points[..., None, :])
-    along = dot(normal, axes)
-    return once([axis - along * n for axis, n in zip(axes, normal, strict=True)])
+    turns = 10 * jnp.log(curves.scatter)
+    return [x[:, None] for x in once([2 * jnp.floor((turns * 2**i) % 2) - 1 for i in range(count)])]
 
 
-def weigh(
-    design: Design,
-    curves: Curves,
-    latent: Sequence[Array],
-    log_proposal: Array,
-    stretch: Array | float = 1.0,
-) -> Weighted:
+def weigh(design: Design, curves: Curves, latent: Sequence[Array], rarity: Array) -> Weighted:
     """Check each draw against the signal equation: prior × likelihood / proposal.
 
-    The proposal's density is exp(`log_proposal`) / `stretch`.
+    `rarity` is 1 over the proposal's density. S0 and sigma are integrated out, under priors that
+    are flat in the brightest measured signal and in log(sigma).
     """
-    curves, units = curves.for_draws(), once([jax.nn.sigmoid(z) for z in latent])
+    curves, units = curves.for_draws(), once([1 / (1 + quick.exp(-z.clip(-30))) for z in latent])
     tissue = likelihood.tissue_at(design, units)
-    first = once(likelihood.first_signal(design, tissue))
-    fit = likelihood.match(curves, once(likelihood.expected(design, curves, tissue, first)))
-    posterior = likelihood.log_posterior(design, curves, units, fit, first * stretch)
-    log_weights = once(posterior - log_proposal)
-    weights = jnp.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    return Weighted(units, once(weights * (1 / weights.sum(axis=-1, keepdims=True))), fit)
+    signal, first = likelihood.expected_and_first(design, curves, tissue)
+    fit = likelihood.match(curves, once(signal))
+    rss = jnp.where(likelihood.in_order(design, tissue), fit.rss, 1e6)
+    least = once(rss.min(axis=-1, keepdims=True))
+    fitness = once(jnp.exp(curves.freedom / 2 * jnp.log(least / rss)))
+    prior = likelihood.prior_density(design, units) * first * jax.lax.rsqrt(fit.power)
+    weights = once(fitness * prior * rarity + 1e-37)
+    weights = once(weights * once(1 / weights.sum(axis=-1, keepdims=True)))
+    return Weighted(units, weights, fit, least[:, 0])
 
 
 def moments(values: Sequence[Array], weights: Array) -> tuple[list[Array], list[list[Array]]]:
@@ -104,14 +99,18 @@ def summarise(
     low, high = jnp.minimum(low, estimate), jnp.maximum(high, estimate)
     if curves.sway is not None:
         # The mean follows the floor by its covariance with the likelihood's slope along that.
-        slope = once(weights * total(fit.residual * once(curves.gain * curves.sway)) / variance)
+        slope = once(
+            weights
+            * total(fit.residual * once(curves.gain * curves.sway), likelihood.LONG)
+            / variance
+        )
         shift = [(slope * (x - m[:, None])).sum(axis=-1) for x, m in zip(values, mean, strict=True)]
         covariance = triangle(len(shift), lambda i, j: covariance[i][j] + shift[i] * shift[j])
         reach = jax.scipy.special.ndtri((1 + level) / 2) * jnp.stack(shift)
         low = estimate - jnp.sqrt((estimate - low) ** 2 + reach**2)
         high = estimate + jnp.sqrt((high - estimate) ** 2 + reach**2)
     return Summary(
-        estimate, covariance, low, high, (weights * variance).sum(axis=-1), fit.rss.min(axis=-1)
+        estimate, covariance, low, high, once((weights * variance).sum(axis=-1)), draws.least
     )
 
 
@@ -134,22 +133,22 @@ def _intervals(values: Sequence[Array], weights: Array, level: Array) -> Array:
 
     def halve(_: int, state: tuple) -> tuple:
         left, width, at_left, at_right = state
-        width = width / 2
-        at_middle = below(left + width)
-        right = at_middle < target
+        at_middle = once(below((left + width / 2).reshape(shape)).ravel())
+        right = once(jnp.float32(at_middle < aim))  # arithmetic, since a choice is not vectorised
         return (
-            jnp.where(right, left + width, left),
-            width,
-            jnp.where(right, at_middle, at_left),
-            jnp.where(right, at_right, at_middle),
+            left + right * width / 2,
+            width / 2,
+            at_left + right * (at_middle - at_left),
+            at_middle + right * (at_right - at_middle),
         )
 
-    # Cantelli's inequality brackets any quantile.
-    zero = jnp.zeros((len(values), 2, len(weights)))
+    # As one long row each, which vectorises. Cantelli's inequality brackets any quantile.
+    shape = (len(values), 2, len(weights))
     left = -jnp.sqrt((1 - target) / target) / ramp
     width = jnp.sqrt(target / (1 - target)) / ramp - left
+    aim, left, width = once([jnp.broadcast_to(x, shape).ravel() for x in (target, left, width)])
     left, width, at_left, at_right = jax.lax.fori_loop(
-        0, 5 if draws <= 256 else 7, halve, (left + zero, width, zero, zero + 1)
+        0, 5 if draws <= 256 else 7, halve, (left, width, 0 * aim, 0 * aim + 1)
     )
-    end = left + width * (target - at_left) / jnp.maximum(at_right - at_left, 1e-12)
-    return centre + end * unit
+    end = left + width * (aim - at_left) / jnp.maximum(at_right - at_left, 1e-12)
+    return centre + once(end).reshape(shape) * unit

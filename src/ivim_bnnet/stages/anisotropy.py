@@ -87,5 +87,6 @@ def _correction(
     factor = np.exp(log_factor)
     level = mean(signals * factor) / mean(factor**2).clip(1e-9)
     # The shape took some of the noise with it, and the fit must still find all of it.
-    restored = np.sqrt(np.maximum(spare(), 1) / np.maximum(spare() - used, 1), dtype=np.float32)
+    within = np.maximum(1 - weights * (member @ share), 0.1)
+    restored = np.clip(1 - precision * spread / within, 0.1, 1) ** -0.5
     return (level + (signals - level * factor) * restored - signals) * peak * (weights > 0)

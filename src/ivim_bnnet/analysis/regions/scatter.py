@@ -26,6 +26,7 @@ _THERMAL_BELIEF, _BELIEF = 6.0, 1.0
 _TURNS = 25
 _BREATH_HOLD = 8  # volumes, roughly
 _SMALL = 0.02  # where the scan says nothing of an error, it starts at this share of the others
+_LASTING = 0.1  # the share of the shared errors' variance at which the two gains start
 _PARTIAL = 0.05  # tissue differs within a region, so a part of it is not the whole
 
 
@@ -55,7 +56,8 @@ def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarra
 
     # A gain that all volumes have is part of S0.
     gains = [_slow_changes(scan.volumes), repeats[:, repeats.sum(axis=0) > 1]]
-    gain = np.sqrt(_SMALL * (as_gain + curves.shared.mean(axis=1, keepdims=True)))
+    lasting = _LASTING * curves.shared.mean(axis=1, keepdims=True)
+    gain = np.sqrt(_SMALL * as_gain * repeats.shape[1] / len(repeats) + lasting)
     random = (curve * gain)[..., None] * np.hstack([each - each.mean(axis=0) for each in gains])
     kind = np.repeat(np.eye(2), [each.shape[1] for each in gains], axis=1)  # (2, random effects)
     count, smooth = kind.shape[1], modes.basis * np.sqrt(modes.spectrum)

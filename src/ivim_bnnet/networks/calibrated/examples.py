@@ -53,7 +53,7 @@ def examples(
     return np.insert(found, design.size, dof, axis=0)
 
 
-@tiled(256)
+@tiled(lambda design, _: design.rows * design.size)
 def _in_frame(design: Design, atlas: Atlas, voxels: tuple[Curves, jax.Array]) -> jax.Array:
     curves, latent = voxels
     inputs, frame = around_peak(design, curves, atlas, jax.numpy.int32(steps_for(design.size)))

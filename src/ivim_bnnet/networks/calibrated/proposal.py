@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ivim_bnnet.numerics import quick
 from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.small_matrices import Vector, dot, product
 
@@ -46,7 +47,7 @@ def degrees_of_freedom(volumes: int, size: int) -> int:
 
 def initial_weights(inputs: int, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Matrices are (outputs, inputs). The heads start at zero: a standard Student-t."""
-    hidden = (*[64 if size <= 3 else 128] * 3, _DROPPED)
+    hidden = (*[48 if size <= 3 else 128] * 3, _DROPPED)
     layers = {f"hidden{i}": shape for i, shape in enumerate(pairwise((inputs, *hidden)))}
     heads = {
         "shape": (hidden[-2], 4 * size + 3 * size * (size - 1) // 2),
@@ -127,12 +128,17 @@ def log_student(points: Vector, dof: Array | int) -> Array:
     return -(dof + len(points)) / 2 * jnp.log(1 + dot(points, points) * (1 / dof))
 
 
-def sample(passes: Passes, points: Vector) -> tuple[list[Array], Array]:
-    """One draw a pass from `points`, each (voxels, passes), and how far the map stretches there."""
-    given, drawn, stretch = dict(enumerate(once(list(map(_shapes, points))))), [], jnp.ones(())
+def sample(passes: Passes, points: Vector, signs: Vector) -> tuple[list[Array], Array]:
+    """One draw a pass from `points`, each (passes,) and mirrored by a sign, (voxels, 1), and how
+    far the map stretches there."""
+    shapes = zip(once(list(map(_shapes, points))), signs, strict=True)
+    given = {
+        i: (u * sign, bend, squash * sign) for i, ((u, bend, squash), sign) in enumerate(shapes)
+    }
+    drawn, stretch = [], jnp.ones(())
     for i, (u, bend, squash) in given.items():
         location, width = _conditional(passes, i, given)
-        scale, skew = once(jnp.exp(width)), passes.shared.skew[i]
+        scale, skew = once(quick.exp(width)), passes.shared.skew[i]
         drawn.append(location + scale * (u + skew * bend))
         stretch *= scale * (1 + skew * squash / 2)
     return once((drawn, stretch))

@@ -54,13 +54,13 @@ def train_calibrated(
     return Network("calibrated", np.sort(acquisition.bvals), settings, weights)
 
 
-def train_shipped(model: Model, steps: int = 150_000, priors: int = 16) -> Network:
+def train_shipped(model: Model, steps: int = 100_000, priors: int = 12) -> Network:
     """A network for every protocol and prior. Half of its examples have the `broad` one."""
     rng = np.random.default_rng(0)
     named = [resolve_prior(name, model) for name in ("broad", "paper")]
     chosen = [*named, *(random_prior(model, rng) for _ in range(priors - 2))]
     rows = 16 if len(model.parameters) <= 3 and not model.columns else 64 if model.columns else 20
-    total = steps * _BATCH // GROUP // 12  # each example is seen twelve times
+    total = steps * _BATCH // GROUP // 12  # each example is seen about twelve times
     shares = [total // 2, *[total // (2 * priors - 2)] * (priors - 1)]
     groups = [
         examples(random_acquisition(model, rng, rows), model, prior, rng, rows)

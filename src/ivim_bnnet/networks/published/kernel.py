@@ -22,6 +22,7 @@ from ivim_bnnet.networks.published.lanes import (
     store,
 )
 from ivim_bnnet.networks.published.network import Folded
+from ivim_bnnet.numerics.backend import aligned
 
 UNITS = 4  # worked on together, so that each loaded input is used four times
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a whole number plus float32's bias in the last bits
@@ -65,18 +66,11 @@ def all_passes(packed: Packed, inputs: np.ndarray) -> np.ndarray:
         raise ValueError(f"The network does not take {volumes} inputs.")
     tiles, passes = -(-voxels // LANES), packed.counts.shape[1]
     padded = np.pad(inputs, ((0, -voxels % LANES), (0, 0))) if voxels % LANES else inputs
-    x = _aligned(tiles, volumes, LANES)
+    x = aligned((tiles, volumes, LANES))
     x[...] = padded.reshape(tiles, LANES, volumes).swapaxes(1, 2)
-    out = _aligned(tiles, 4, passes, LANES)
-    _run(*packed, x, _aligned(2, packed.first.shape[1] * UNITS, LANES), out)
+    out = aligned((tiles, 4, passes, LANES))
+    _run(*packed, x, aligned((2, packed.first.shape[1] * UNITS, LANES)), out)
     return out.transpose(2, 1, 0, 3).reshape(passes, 4, -1)[..., :voxels]
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    """An empty float32 array that starts a cache line; loads across two take twice as long."""
-    size = int(np.prod(shape))
-    memory = np.empty(size + 16, np.float32)
-    return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
 @numba.njit(forceinline=True)

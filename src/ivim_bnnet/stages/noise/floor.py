@@ -69,32 +69,23 @@ def choose_floor(
     scatter: np.ndarray,
     weight: np.ndarray,
     floor_levels: np.ndarray,
+    uneven: bool,
 ) -> Floor:
     """The posterior's median, with its spread as the doubt.
 
-    Arrays are (volumes, T): a tile's mean, its variance at level 1, and that one's weight.
+    Arrays are (volumes, T): a tile's mean, its variance at level 1, and that one's weight. `uneven`
+    levels came from these same variances, and are fitted again.
     """
     if len(choices) == 1:
         return choices[0][0]
-    typical = (weight * scatter).sum(axis=0) / (weight.sum(axis=0) + 1e-9) + 1e-20
-    logs = []
-    for floor, chance in choices:
-        variance = typical
-        for _ in range(4):
-            level = floor.ratio * np.sqrt(variance) * floor_levels[:, None]
-            relative = relative_variance(signal, level, floor.coils)
-            variance = (weight * scatter / relative).sum(axis=0) / (
-                weight.sum(axis=0) + 1e-9
-            ) + 1e-20
-        expected = variance * relative
-        # No mean lies below the floor.
-        cost = FREEDOM / 2 * weight * (np.log(expected) + scatter / expected)
-        if floor.source == "tissue":
-            cost += np.minimum((np.maximum(0.85 * level - signal, 0) * SIDE) ** 2 / variance, 8) / 2
-        logs.append(
-            np.log(chance)
-            - cost.sum(dtype=float) * min(1, _MOST_CELLS[floor.source] / weight.sum())
-        )
+    # Scatter in proportion to the signal would pass for a higher floor, so it is fitted too.
+    source = choices[0][0].source
+    extras = (0.0,) if source == "air" else (0.0, 0.01, 0.02, 0.04)
+    cells = signal, scatter, weight, floor_levels, uneven
+    costs = np.array([min(_cost(f, extra, *cells) for extra in extras) for f, _ in choices])
+    logs = np.log([chance for _, chance in choices]) - costs * min(
+        1, _MOST_CELLS[source] / weight.sum()
+    )
     posterior = np.exp(logs - np.max(logs))
     posterior /= posterior.sum()
     best = choices[int(np.searchsorted(posterior.cumsum(), 0.5))][0]
@@ -102,3 +93,30 @@ def choose_floor(
     added = np.array([f.ratio**2 * magnitude.coils(f.coils).excess for f, _ in choices])
     spread = np.sqrt(posterior @ (added - best.ratio**2 * magnitude.coils(best.coils).excess) ** 2)
     return best._replace(doubt=float(np.hypot(spread / best.ratio**2, max(best.doubt, _AIR_DOUBT))))
+
+
+def _cost(
+    floor: Floor,
+    extra: float,
+    signal: np.ndarray,
+    scatter: np.ndarray,
+    weight: np.ndarray,
+    floor_levels: np.ndarray,
+    uneven: bool,
+) -> float:
+    """Minus the log-likelihood of the variances, with further scatter of `extra` × the signal."""
+    variance = np.average(scatter, axis=0, weights=weight) + 1e-20
+    by_volume: np.ndarray | float = 1.0
+    for _ in range(4):
+        level = np.float32(floor.ratio * floor_levels[:, None]) * np.sqrt(variance)
+        expected = variance * relative_variance(signal, level, floor.coils) + (extra * signal) ** 2
+        if uneven:
+            by_volume = np.average(scatter / expected, axis=1, weights=weight)[:, None] + 1e-9
+            by_volume = by_volume / np.quantile(by_volume, 0.75)
+        change = np.average(scatter / (expected * by_volume), axis=0, weights=weight) + 1e-9
+        variance = variance * change
+    expected = expected * by_volume * change
+    cost = FREEDOM / 2 * weight * (np.log(expected) + scatter / expected)
+    if floor.source == "tissue":  # no mean lies below the floor
+        cost += np.minimum((np.maximum(0.85 * level - signal, 0) * SIDE) ** 2 / variance, 8) / 2
+    return float(cost.sum(dtype=float))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_VOXELS = 50_000
+_VOXELS = 20_000
 
 
 def has_floor(data: np.ndarray) -> bool:
@@ -12,7 +12,7 @@ def has_floor(data: np.ndarray) -> bool:
     crosses it as often as its scatter and the signal there imply.
     """
     table = data.reshape((-1, data.shape[-1]), order="A")
-    some = table[:: max(1, len(table) // _VOXELS) | 1]
+    some = table[:: len(table) // _VOXELS | 1]
     with np.errstate(invalid="ignore", over="ignore"):
         if not np.nanmin(some, initial=0) < 0:
             return True

@@ -167,7 +167,8 @@ class _Variances:
         dark = np.union1d(*np.argsort([-nearness.max(axis=0), -nearness.std(axis=0)])[:, :300])
         weight = self.weight * self.detail.clean * ~self.in_air + 1e-6
         cells = (x[:, dark] for x in (self.signal, self.scatter / self._by_level(), weight))
-        self.floor = floors.choose_floor(self.choices, *cells, self.floor_levels)
+        uneven = bool(self.levels.min() < 0.8 and not self.in_air.any())
+        self.floor = floors.choose_floor(self.choices, *cells, self.floor_levels, uneven)
 
 
 def _halves(tiles: Tiles) -> np.ndarray:
