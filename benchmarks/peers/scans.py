@@ -59,7 +59,7 @@ def cell(result, truth, scored):
         np.sqrt(np.mean((estimate[n] - truth[n])[scored] ** 2)) / truth[n][scored].mean()
         for n in NAMES
     )
-    text = " / ".join(f"{100 * error:.0f}" for error in errors)
+    text = " / ".join(f"{100 * error:.{int(error < 0.1)}f}" for error in errors)
     if isinstance(result, dict):
         return text
     held = [

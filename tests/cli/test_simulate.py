@@ -62,10 +62,14 @@ def test_a_real_scan_is_never_replaced(tmp_path):
 
 
 def test_the_demo_finds_the_truth_and_replaces_only_itself(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("ivim_bnnet.cli.demo.SHAPE", (40, 40, 3))
+    monkeypatch.setattr("ivim_bnnet.cli.demo.SHAPE", (36, 36, 8))
     demo = ["demo", "-o", str(tmp_path)]
     assert main(demo) == main(demo) == 0
-    assert "lesion" in capsys.readouterr().out and (tmp_path / "report.html").exists()
+    lines = capsys.readouterr().out.splitlines()
+    assert any("lesion" in line for line in lines) and (tmp_path / "report.html").exists()
+    errors = next(line for line in lines if line.startswith("Error")).replace("%", "").split()[-6:]
+    before, after = np.array(errors, float).reshape(3, 2).T
+    assert (after < before).all() and after[0] < 0.7 * before[0]
     fitted, true, labels = (
         nib.load(tmp_path / f"{name}.nii.gz").get_fdata()
         for name in ("D", "phantom/truth_D", "phantom/rois")
