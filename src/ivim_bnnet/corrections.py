@@ -67,3 +67,4 @@ class Corrections:
     dropouts: Dropouts | None = None
     motion: Motion | None = None
     neighbours: Neighbours | None = None
+    anisotropy: bool = False  # it was taken out of the samples, for a model without directions

@@ -24,6 +24,7 @@ from ivim_bnnet.runtime import one_blas_thread
 from ivim_bnnet.scan import Grid, Scan
 from ivim_bnnet.stages.noise.kind import has_floor
 from ivim_bnnet.stages.prepare import prepare_scan
+from ivim_bnnet.stages.spatial import use_neighbours
 
 
 class Estimator:
@@ -88,7 +89,7 @@ class Estimator:
             return dict(zip(self.model.names, map(as_map, rows), strict=True))
 
         measured = scan.corrections.noise
-        return Fit(
+        fit = Fit(
             estimate=maps(voxels.estimate),
             std=maps(voxels.std),
             low=maps(voxels.low),
@@ -110,6 +111,7 @@ class Estimator:
             details=solver.details,
             warnings=self.warnings,
         )
+        return use_neighbours(fit) if settings.spatial else fit
 
     def prepare(self, data: Scan | ArrayLike) -> Scan:
         """The used volumes of `data` as they are fitted, after the whole-scan stages."""

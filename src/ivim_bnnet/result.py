@@ -72,7 +72,7 @@ class Fit:
         noise = None if self.scan is None else self.scan.noise
         shape = magnitude.coils(1.0 if noise is None else noise.coils)
         floor = self.sigma[at] * shape.power**-0.5 if noise is None else noise.floor[at]
-        return magnitude.mean(np, signal.astype(float), np.nan_to_num(floor)[..., None], shape)
+        return magnitude.mean(np, signal, np.nan_to_num(floor)[..., None], shape)
 
     @cached_property
     def vectors(self) -> Maps:

@@ -28,7 +28,8 @@ def scaled_fit(
     fit = likelihood.match(curves, signal)
     drift = once([-fit.s0 * total(column * signal) / fit.power for column in columns])
     jacobian = [fit.s0 * column + d * signal for column, d in zip(columns, drift, strict=True)]
-    return gauss_newton(fit.rss / 2, fit.residual, jacobian), fit, drift
+    residual = curves.means * curves.gain - fit.s0 * signal
+    return gauss_newton(fit.rss / 2, residual, jacobian), fit, drift
 
 
 def spread_starts(design: Design, count: int, voxels: int) -> Array:

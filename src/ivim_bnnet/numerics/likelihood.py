@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,11 @@ from ivim_bnnet.numerics import quick
 from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.small_matrices import total
+from ivim_bnnet.numerics.small_matrices import dot, total
 from ivim_bnnet.physics import magnitude
 
 Array = jax.Array
-LONG = 64  # nodes up to which the few sums that every draw needs are written out
+_WRITTEN_OUT = 64  # nodes; longer sums would take too long to compile
 
 
 class Match(NamedTuple):
@@ -24,7 +24,7 @@ class Match(NamedTuple):
 
     s0: Array
     power: Array  # of the signal with S0 = 1
-    residual: Array
+    residual: Any
     rss: Array  # over all samples, weighted so that its expectation is sigma² for each
 
 
@@ -59,17 +59,24 @@ def expected_and_first(
         (1 / first, 1 / jnp.maximum(curves.floor, 1e-5), curves.gain * curves.floor)
     )
     power = (signal * over_first * over_floor) ** 2
-    mean = magnitude.relative_mean(jnp, power, magnitude.Coils(*design.coils))
+    mean = magnitude.relative_mean(quick, power, magnitude.Coils(*design.coils))
     return mean * (first * gain), first
 
 
 def match(curves: Curves, signal: Array) -> Match:
     """Scale `signal`, from `expected`, onto the curves."""
     values = once(curves.means * curves.gain)
-    power = once(total(signal**2, LONG) + 1e-30)
-    s0 = once(total(signal * values, LONG) / power)
-    residual = values - s0 * signal
-    return Match(s0, power, residual, once(total(residual**2, LONG) + curves.rest))
+    power = once(inner(signal, signal) + 1e-30)
+    s0 = once(inner(signal, values) / power)
+    residual: Any = values - s0 * signal
+    if len(signal) <= _WRITTEN_OUT:  # row by row, XLA stores none of it
+        residual = [value - s0 * row for value, row in zip(values, signal, strict=True)]
+    return Match(s0, power, residual, once(inner(residual, residual) + curves.rest))
+
+
+def inner(a: Any, b: Any) -> Array:
+    """The sum of products over the nodes."""
+    return dot(list(a), list(b)) if len(a) <= _WRITTEN_OUT else total(a * b)
 
 
 def prior_density(design: Design, units: Sequence[Array]) -> Array:

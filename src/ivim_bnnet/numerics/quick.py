@@ -1,4 +1,4 @@
-"""`jax.numpy` with a quicker exponential, as `xp` for a model's equation in the kernels."""
+"""`jax.numpy` with quicker functions, as `xp` for a model's equation in the kernels."""
 
 from typing import Any
 
@@ -20,6 +20,11 @@ def exp(x: jax.Array) -> jax.Array:
 
 
 exp.defjvps(lambda change, value, _: change * value)
+
+
+def minimum(a: Any, b: Any) -> jax.Array:
+    """The derivative of JAX's own shares out ties, in a way that is not vectorised."""
+    return jnp.where(a < b, a, b)
 
 
 def __getattr__(name: str) -> Any:

@@ -25,10 +25,9 @@ def product(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def total(rows: jax.Array, written_out: int = 16) -> jax.Array:
-    """The sum over the first axis. Written out, it vectorises along the others and needs no
-    stored terms, but it takes long to compile."""
-    if len(rows) > written_out:
+def total(rows: jax.Array) -> jax.Array:
+    """The sum over the first axis. Written out, a short one vectorises along the others."""
+    if len(rows) > 16:
         return product(jnp.ones((1, len(rows))), rows.reshape(len(rows), -1)).reshape(
             rows.shape[1:]
         )

@@ -10,7 +10,7 @@ from ivim_bnnet.numerics import likelihood, quick
 from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
-from ivim_bnnet.numerics.small_matrices import Triangle, total, triangle
+from ivim_bnnet.numerics.small_matrices import Triangle, triangle
 
 Array = jax.Array
 
@@ -100,9 +100,7 @@ def summarise(
     if curves.sway is not None:
         # The mean follows the floor by its covariance with the likelihood's slope along that.
         slope = once(
-            weights
-            * total(fit.residual * once(curves.gain * curves.sway), likelihood.LONG)
-            / variance
+            weights * likelihood.inner(fit.residual, once(curves.gain * curves.sway)) / variance
         )
         shift = [(slope * (x - m[:, None])).sum(axis=-1) for x, m in zip(values, mean, strict=True)]
         covariance = triangle(len(shift), lambda i, j: covariance[i][j] + shift[i] * shift[j])

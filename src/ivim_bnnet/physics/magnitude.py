@@ -52,7 +52,7 @@ def relative_mean(xp: Any, u: Any, shape: Coils) -> Any:
 
 def mean(xp: Any, signal: Any, floor: Any, shape: Coils) -> Any:
     """The expected magnitude. A `floor` of 0 leaves the signal as it is."""
-    floor = xp.maximum(floor, 1e-9 * xp.abs(signal) + 1e-30)
+    floor = xp.maximum(floor, 1e-6 * xp.abs(signal) + 1e-30)
     return floor * relative_mean(xp, (signal / floor) ** 2, shape)
 
 

@@ -51,7 +51,10 @@ def remove_anisotropy(scan: Scan) -> Scan:
         data[rows] = table.data[rows] + correction(signals.T, have).T
 
     on_all_cores(work, range(0, len(data), _AT_ONCE))
-    return replace(scan, data=data.reshape(scan.data.shape, order=table.order))
+    corrections = replace(scan.corrections, anisotropy=True)
+    return replace(
+        scan, data=data.reshape(scan.data.shape, order=table.order), corrections=corrections
+    )
 
 
 def _correction(

@@ -137,7 +137,7 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
         present = np.ones_like(means)
         seen = apply(patches.gather, have[gaps] * brightness) + 1e-20
         present[gaps] = seen / (apply(patches.gather, brightness) + 1e-20)
-        means[gaps] /= present[gaps]
+        means[gaps] /= np.maximum(present[gaps], 0.5)  # a patch with less is not used
         variance /= np.maximum(present, 0.05)
     peak = np.abs(means * (present > 0.5)).max(axis=0)
     tissue = (peak**2 > floor**2 * 1.3 + 2 * sigma**2) & (area > 0.3)

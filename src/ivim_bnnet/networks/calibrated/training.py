@@ -54,9 +54,11 @@ def train_calibrated(
     return Network("calibrated", np.sort(acquisition.bvals), settings, weights)
 
 
-def train_shipped(model: Model, steps: int = 100_000, priors: int = 12) -> Network:
+def train_shipped(model: Model) -> Network:
     """A network for every protocol and prior. Half of its examples have the `broad` one."""
     rng = np.random.default_rng(0)
+    # The larger networks take three times as long for each step, and for each prior.
+    steps, priors = (100_000, 12) if len(model.parameters) <= 3 else (50_000, 5)
     named = [resolve_prior(name, model) for name in ("broad", "paper")]
     chosen = [*named, *(random_prior(model, rng) for _ in range(priors - 2))]
     rows = 16 if len(model.parameters) <= 3 and not model.columns else 64 if model.columns else 20
