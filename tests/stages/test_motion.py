@@ -178,9 +178,9 @@ def test_one_volume_that_moved_is_enough():
     clean = truth().copy()
     clean[..., 5] = np.roll(clean[..., 5], 1, axis=1)
     result = correct_motion(scan_of(clean), 0)
-    np.testing.assert_allclose(
-        result.corrections.motion.displacement_mm, 4 * np.eye(12)[5], atol=0.4
-    )
+    found = result.corrections.motion.displacement_mm
+    assert found[5] == pytest.approx(4, abs=0.2)
+    assert np.delete(found, 5).max() < SPACING[0] / 4  # which contrast passes for at high b
     assert error(result) < 1.1
 
 

@@ -10,42 +10,43 @@ import numpy as np
 from ivim_bnnet.stages.motion.filters import gradient
 from ivim_bnnet.stages.motion.stack import Stack
 
-# In-plane voxels. Changing contrast alone can pass for a third of one, so less is left alone.
-LEAST_SHIFT = 0.5
+# How much of a trend in b to take out first, and the least shift that then counts, in voxels.
+# Blocks understate a shift up to four times. Contrast can pass for a small one that follows b.
+_TESTS = ((10.0, 0.125), (0.0, 0.35))
 _SLICES = 5
+_PIXELS = 20_000  # in a volume: more slices are looked at while they hold fewer
 _SIDE = 96  # pixels across a single slice; several need fewer
 _BLOCK = 4  # pixels across a block
 _FEWEST_BLOCKS = 2  # across a quarter of a slice
-_TREND = 10.0  # high, since blocks are coarse enough for contrast to pass for motion
 _SIGNIFICANT = 6.0  # standard deviations, which no volume of a long still scan reaches
 
 
 def shows_motion(stack: Stack) -> bool:
     """True if some volume is shifted against the others, surely and by enough to matter."""
-    shift, significance = _evidence(stack)
-    # Blocks understate a shift, in a single slice by as much as four times.
-    large = 4 * shift > LEAST_SHIFT * stack.spacing[:2].min()
-    return bool((large & (significance > _SIGNIFICANT)).any())
-
-
-def _evidence(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
-    """By volume: a rough shift in mm, and its significance in standard deviations."""
-    depth, volumes = stack.data.shape[:2]
-    slices = np.unique(((np.arange(_SLICES) + 0.5) * depth / _SLICES).astype(int))
-    side = _SIDE / len(slices) ** 0.25
+    depth = len(stack.data)
+    count = min(depth, max(_SLICES, _PIXELS // np.prod(stack.data.shape[2:])))
+    side = _SIDE / min(count, _SLICES) ** 0.25
     if min(stack.grid(side)[0]) < 2 * _FEWEST_BLOCKS * _BLOCK:
-        return np.zeros(volumes), np.zeros(volumes)
-    parts = [_blocks(stack, z, side) for z in slices]
-    pushes, precisions = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return False
+    parts = [_blocks(stack, int((n + 0.5) * depth / count), side) for n in range(count)]
+    pushes, share, precisions = (np.concatenate(part) for part in zip(*parts, strict=True))
+    for trend, least in _TESTS:
+        left = share[..., None] * stack.detrend(pushes / share[..., None], share, trend)
+        shift, significance = _evidence(left, precisions)
+        if (significance[shift > least * stack.spacing[:2].min()] > _SIGNIFICANT).any():
+            return True
+    return False
 
+
+def _evidence(pushes: np.ndarray, precisions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By volume: a rough shift in mm, and its significance in standard deviations."""
     push = pushes.sum(1)  # (regions, volumes, 3)
-    scatter = np.einsum("rbvi,rbvj->rvij", pushes, pushes, optimize=True)
-    agreement = np.einsum("rvi,rvi->rv", push, _solve(scatter, push))
+    scatter = pushes.transpose(0, 2, 3, 1) @ pushes.swapaxes(1, 2)
+    agreement = (push * _solve(scatter, push)).sum(-1)
     freedom = np.einsum("rvii->v", np.linalg.solve(_damped(scatter), scatter))
     significance = (agreement.sum(0) - freedom) / np.sqrt(2 * freedom + 1e-9)
     shifts = (_solve(precisions, push) ** 2).sum(-1)
-    shift = np.sqrt((agreement * shifts).sum(0) / (agreement.sum(0) + 1e-9))
-    return shift, significance
+    return np.sqrt((agreement * shifts).sum(0) / (agreement.sum(0) + 1e-9)), significance
 
 
 def _damped(matrices: np.ndarray) -> np.ndarray:
@@ -57,10 +58,11 @@ def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.linalg.solve(_damped(matrices), vectors[..., None])[..., 0]
 
 
-def _blocks(stack: Stack, z: int, side: float) -> tuple[np.ndarray, np.ndarray]:
+def _blocks(stack: Stack, z: int, side: float) -> tuple[np.ndarray, ...]:
     """The least-squares equations for a shift of each quarter of slice `z`.
 
-    Their right sides by block, (4, blocks, volumes, 3), and their matrices, (4, volumes, 3, 3).
+    Their right sides by block, (4, blocks, volumes, 3), each volume's share in the block's
+    precision, and their matrices, (4, volumes, 3, 3).
     """
     (rows, columns), spacing = stack.grid(side)
     shape = rows - rows % (2 * _BLOCK), columns - columns % (2 * _BLOCK)
@@ -91,8 +93,7 @@ def _blocks(stack: Stack, z: int, side: float) -> tuple[np.ndarray, np.ndarray]:
     pushes = values @ slopes.mT * (weight * gain)
     precision = (weight * gain**2)[..., 0].astype(float)
     share = (precision + 1e-9) / (precision + 1e-9).mean(-1, keepdims=True)
-    pushes = share[..., None] * stack.detrend(pushes / share[..., None], share, _TREND)
-    return pushes, np.einsum("rbv,rbij->rvij", precision, slopes @ slopes.mT, optimize=True)
+    return pushes, share, np.einsum("rbv,rbij->rvij", precision, slopes @ slopes.mT, optimize=True)
 
 
 def _mean(images: np.ndarray, there: np.ndarray | None) -> np.ndarray:

@@ -12,7 +12,6 @@ from scipy.ndimage import spline_filter1d
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.stages import planes
 from ivim_bnnet.stages.motion import interpolation
-from ivim_bnnet.stages.motion.filters import blur
 from ivim_bnnet.stages.motion.patterns import Patterns
 from ivim_bnnet.stages.motion.profiles import anatomy
 from ivim_bnnet.stages.motion.stack import Stack
@@ -37,7 +36,10 @@ def resample(
     goal_levels = levels[:, 0] + goals[:, 2].mean((1, 2))
 
     def within(z: int) -> tuple[np.ndarray, bool]:
-        images, variances = _measured(stack, z)
+        images = stack.filled(z)[0].copy()  # the scan's own are read-only, another type to Numba
+        variances = np.ones_like(images)  # 0 where missing
+        if stack.weights is not None:
+            variances[:] = (there := stack.weights[z] > 0) / np.where(there, stack.weights[z], 1)
         shifts, out = patterns.shifts(z, stack.spacing), np.empty((3, rows, columns), np.float32)
         splines = planes.apply([_prefilter(rows), _prefilter(columns)], images)
         for v in range(volumes):
@@ -65,17 +67,6 @@ def resample(
     if reference is not None:
         data[:, reference] = stack.data[:, reference]
         weights[:, reference] = 1 if stack.weights is None else stack.weights[:, reference]
-
-
-def _measured(stack: Stack, z: int) -> tuple[np.ndarray, np.ndarray]:
-    """A slice with its gaps filled from around them, and its variances, which are 0 there."""
-    images = np.array(stack.data[z], np.float32, order="C")
-    if stack.weights is None:
-        return images, np.ones_like(images)
-    weights = np.ascontiguousarray(stack.weights[z], np.float32)
-    there = weights > 0
-    around = blur(images * there, 0.7) / (blur(there.astype(np.float32), 0.7) + 1e-12)
-    return np.where(there, images, around), there / np.where(there, weights, 1)
 
 
 @functools.lru_cache(8)

@@ -9,6 +9,7 @@ from ivim_bnnet.stages.motion.filters import blur
 from ivim_bnnet.stages.planes import as_planes, spacing_of
 
 _BIN_WIDTH = 0.4  # new pixels: the least blur that keeps aliasing out of a coarse copy
+_FILL_WIDTH = 0.8  # pixels
 # Decay rates in mm²/s, from tissue to blood, whose curves span how contrast changes with b.
 _RATES = (1e-3, 3e-3, 1e-2, 5e-2)
 
@@ -35,15 +36,23 @@ class Stack(NamedTuple):
         shape = max(2, round(rows / factor)), max(2, round(columns / factor))
         return shape, (self.spacing * [columns / shape[1], rows / shape[0], 1]).astype(np.float32)
 
+    def filled(self, z: int, volumes: slice = slice(None)) -> tuple[np.ndarray, np.ndarray | None]:
+        """One slice with its gaps filled from around them, and the share of each pixel's
+        surroundings that was measured, or None if all was."""
+        images = np.ascontiguousarray(self.data[z, volumes], np.float32)
+        if self.weights is None or (there := self.weights[z, volumes] > 0).all():
+            return images, None
+        share = blur(np.ascontiguousarray(there, np.float32), _FILL_WIDTH)
+        around = blur(images * there, _FILL_WIDTH) / (share + 1e-12)
+        return np.ascontiguousarray(np.where(there, images, around)), share
+
     def coarse(
         self, z: int, shape: tuple[int, int], volumes: slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """One slice on a coarser grid, and which pixels were measured, or None if all were."""
-        images = np.ascontiguousarray(self.data[z, volumes], np.float32)
-        if self.weights is None or (there := self.weights[z, volumes] > 0).all():
-            return blur(images, _BIN_WIDTH, shape), None
-        share = blur(np.ascontiguousarray(there, np.float32), _BIN_WIDTH, shape)
-        return blur(images * there, _BIN_WIDTH, shape) / np.maximum(share, 1e-3), share > 0.5
+        """One slice on a coarser grid, and which pixels are known, or None if all are."""
+        images, share = self.filled(z, volumes)
+        known = None if share is None else blur(share, _BIN_WIDTH, shape) > 0.4
+        return blur(images, _BIN_WIDTH, shape), known
 
     def detrend(self, courses: np.ndarray, precision: np.ndarray, trend: float) -> np.ndarray:
         """`courses`, (..., volumes, n), less their mean and much of what is smooth in b.

@@ -9,12 +9,15 @@ from ivim_bnnet.corrections import Motion
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.runtime import one_blas_thread
 from ivim_bnnet.scan import Scan
-from ivim_bnnet.stages.motion.detection import LEAST_SHIFT, shows_motion
+from ivim_bnnet.stages.motion.detection import shows_motion
 from ivim_bnnet.stages.motion.stack import Stack
 from ivim_bnnet.stages.planes import as_planes
 
 if TYPE_CHECKING:
     from ivim_bnnet.stages.motion.patterns import Patterns
+
+# In-plane voxels. Changing contrast alone can pass for a third of one, so less is left alone.
+_LEAST_SHIFT = 0.5
 
 
 def correct_motion(scan: Scan, reference: int | None = None) -> Scan:
@@ -34,7 +37,7 @@ def correct_motion(scan: Scan, reference: int | None = None) -> Scan:
         from ivim_bnnet.stages.motion.resampling import resample
 
         patterns = register(stack)
-        if _displacements(stack, patterns, None).max() < LEAST_SHIFT * stack.spacing[:2].min():
+        if _displacements(stack, patterns, None).max() < _LEAST_SHIFT * stack.spacing[:2].min():
             return still
         motion = Motion(True, _displacements(stack, patterns, index).round(3).tolist(), reference)
     data, weights = (np.empty(scan.data.shape, np.float32, order="F") for _ in range(2))
