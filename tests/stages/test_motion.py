@@ -76,6 +76,16 @@ def test_breathing_is_undone(kind):
     assert corrected(**kind).data.dtype == np.float32
 
 
+def test_slices_find_their_place_after_deep_breaths():
+    assert error(corrected(depth_mm=25, slice_phases=True)) < 2
+
+
+def test_a_drift_that_follows_b_is_found():
+    steps = np.linspace(-1, 1, len(BVALS))
+    clean = np.stack([ndimage.shift(truth()[..., v], (0, s, 0)) for v, s in enumerate(steps)], -1)
+    assert error(correct_motion(scan_of(clean))) < 1.2 < 2 < error(scan_of(clean))
+
+
 def test_the_displacements_are_in_mm():
     squares = [(moving()[1].displacement(v) ** 2).sum(0) for v in range(len(BVALS))]
     true = np.sqrt([np.average(each, weights=truth()[..., 0] ** 2) for each in squares])
@@ -128,7 +138,7 @@ def test_a_reference_that_is_not_fitted_is_refused(reference):
 
 def test_missing_samples_stay_missing_and_reach_no_other():
     scan = scan_of(moving()[0])
-    there = np.random.default_rng(4).random(scan.data.shape) > 0.01
+    there = np.random.default_rng(4).random(scan.data.shape) > 0.05
     there[:, :, 6, 4] = False
     first, second = (
         correct_motion(replace(scan, data=np.where(there, scan.data, junk), weights=there * 1.0))
@@ -137,7 +147,8 @@ def test_missing_samples_stay_missing_and_reach_no_other():
     np.testing.assert_array_equal(first.data, second.data)
     assert error(first) < 1.6
     lost = (first.weights == 0)[ORGANS].mean(0)
-    assert lost[4] == pytest.approx(1 / 8 + 0.01, abs=0.03) and 0.005 < lost[5] < 0.02
+    assert lost[4] == pytest.approx(1 / 8 + 0.05, abs=0.03)
+    assert lost[5] == pytest.approx(0.05, abs=0.015)
 
 
 def test_neither_memory_order_nor_units_nor_threads_matter(monkeypatch):

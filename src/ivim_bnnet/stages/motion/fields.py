@@ -2,7 +2,8 @@
 
 The prior is total variation over all fields together, so that they can slide, and along the same
 surfaces. Fields that have needed little detail so far are held stiffer: those that the scan does
-not call for flatten into shifts, instead of fitting its noise.
+not call for flatten into shifts, instead of fitting its noise. So do those whose amplitude
+merely follows b, instead of fitting its contrast.
 """
 
 from typing import NamedTuple
@@ -13,11 +14,15 @@ from scipy.linalg import eigh
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.stages.motion.kernels import relax, smooth
 from ivim_bnnet.stages.motion.patterns import Patterns
+from ivim_bnnet.stages.motion.stack import Stack
 
 _STIFFNESS = 0.5  # times the root of the number of volumes, whose errors are partly shared
 _STRAIN = 0.01  # beyond this gradient a field's cost grows only linearly
 _BREATH = 0.06  # about the gradient of a breath: a field that has less is held stiffer
 _LEAST_STRAIN = 0.003  # that any field is allowed, so that a flat one can grow again
+# Without repeats much of the true motion may happen to follow b, so only some trend is removed.
+_SOME_TREND, _ALL_TREND = 0.3, 10.0
+_SUSPECT = 0.1  # a pattern with less of its variance beside the trend is held stiffer
 _DAMPING = 0.3  # of the steps, whose equations hold only on average over a slice
 _SWEEPS = 10
 _PAIRS = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
@@ -32,16 +37,20 @@ class Separated(NamedTuple):
     stiffness: np.ndarray  # (patterns,)
 
 
-def separate(
-    patterns: Patterns, courses: np.ndarray, share: np.ndarray, spacing: np.ndarray
-) -> Separated:
+def separate(patterns: Patterns, share: np.ndarray, stack: Stack, spacing: np.ndarray) -> Separated:
     """For whitened `patterns`, and each slice's `share` in the precision, (z, volumes)."""
+    courses = stack.detrend(patterns.amplitudes, share, _SOME_TREND)
     overlap = np.einsum("zv,zvk,zvl->kl", share, courses, patterns.amplitudes) / share.size
     strains = (_strains(patterns.fields, axis, spacing) for axis in (0, 1))
     flat = (each.reshape(*each.shape[:2], -1) for each in strains)
     roughness, axes = np.linalg.eigh(sum(3 * (f @ f.mT).mean(0, float) / f.shape[-1] for f in flat))
     roughness = roughness.clip(0) + _LEAST_STRAIN**2
     prior = axes * np.sqrt(max(roughness.max(), _BREATH**2) / roughness) @ axes.T
+    irregular = stack.detrend(patterns.amplitudes, np.ones_like(share), _ALL_TREND)
+    left, axes = np.linalg.eigh(
+        np.einsum("zvk,zvl->kl", irregular, patterns.amplitudes) / share.size
+    )
+    prior += axes * (_SUSPECT / np.maximum(left, _SUSPECT / 30)) ** 2 @ axes.T
     stiffness, mixing = eigh(prior, overlap + _DAMPING * np.eye(len(prior)))
     courses = (courses @ mixing).astype(np.float32)
     leverage = (courses**2).sum(-1)

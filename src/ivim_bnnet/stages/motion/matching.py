@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import CubicSpline
 
+from ivim_bnnet.stages import planes
 from ivim_bnnet.stages.motion.filters import gradient
 from ivim_bnnet.stages.motion.kernels import look_up, smooth
 
@@ -25,15 +26,17 @@ class Template(NamedTuple):
     flat: float
 
     @classmethod
-    def of(cls, image: np.ndarray, thickness: float) -> "Template":
-        """From an image (z, y, x), by a cubic spline along z."""
+    def of(cls, image: np.ndarray, thickness: float, blur: float) -> "Template":
+        """From an image (z, y, x), by a cubic spline along z, after a `blur` in mm along it."""
         variance = smooth((image - smooth(image)) ** 2)
         flat = (
             _FLAT * float(np.median(variance[image >= image.mean() - abs(image.mean()) / 2])) + 1e-9
         )
         if len(image) == 1:
             return cls(np.stack([image, 0 * image], -1), flat)
-        spline = CubicSpline(np.arange(len(image)), np.eye(len(image)), bc_type="natural")
+        slices = np.arange(len(image))
+        blurring = planes.blur(slices, slices, max(blur / thickness, 0.1))
+        spline = CubicSpline(slices, blurring, bc_type="natural")
         heights = np.arange((len(image) - 1) * _FINER + 1) / _FINER
         matrices = np.stack([spline(heights), spline(heights, 1) / thickness]).round(6)
         layers = matrices.astype(np.float32) @ image.reshape(len(image), -1)

@@ -13,10 +13,11 @@ from ivim_bnnet.stages.motion.matching import Match, Template, match
 from ivim_bnnet.stages.motion.patterns import Patterns, next_amplitudes
 from ivim_bnnet.stages.motion.stack import Stack
 
-_LEVELS = ((0.5, 14), (1.0, 7))  # the share of the finest grid's side, and the turns
+# The share of the finest grid's side, the turns, and the template's first blur along z in pixels,
+# which lets a slice that moved by several find its place.
+_LEVELS = ((0.25, 12, 0.4), (0.5, 10, 0.0), (1.0, 7, 0.0))
 _SIDES = (64, 110)  # of that grid. Many volumes average their errors out; few need the detail
 _PIXELS = 250_000  # of one slice in all volumes, which chooses between those
-_TREND = 0.3  # low, since without repeats much of the true motion may happen to follow b
 Slab = tuple[int, np.ndarray]  # the first layer that a slice reaches, and its sums from there on
 
 
@@ -25,12 +26,12 @@ def register(stack: Stack) -> Patterns:
     depth, volumes, *shape = stack.data.shape
     side = min(np.clip((_PIXELS / volumes) ** 0.5, *_SIDES), max(np.prod(shape) ** 0.5, _SIDES[0]))
     patterns = Patterns.still(depth, volumes, stack.grid(_LEVELS[0][0] * side)[0])
-    for share, turns in _LEVELS:
+    for share, turns, blur in _LEVELS:
         level = _Level(stack, share * side)
         patterns = patterns._replace(fields=enlarge(patterns.fields, level.shape))
         template = level.first_template(patterns)
-        for _ in range(turns):
-            patterns, template = level.turn(patterns, template)
+        for width in np.linspace(blur * level.spacing[0], 0, turns):
+            patterns, template = level.turn(patterns, template, width)
     return patterns._replace(fields=enlarge(patterns.fields, stack.data.shape[2:]))
 
 
@@ -54,9 +55,11 @@ class _Level:
 
         return self._mean(on_all_cores(add, self.slices), 1e-6)
 
-    def turn(self, patterns: Patterns, image: np.ndarray) -> tuple[Patterns, np.ndarray]:
-        """Better patterns, and a better template."""
-        template = Template.of(image, self.spacing[2])
+    def turn(
+        self, patterns: Patterns, image: np.ndarray, blur: float
+    ) -> tuple[Patterns, np.ndarray]:
+        """Better patterns, and a better `image` of the template. `blur` is in mm along z."""
+        template = Template.of(image, self.spacing[2], blur)
 
         def compare(z: int) -> tuple[Match, np.ndarray, np.ndarray]:
             shifts = patterns.shifts(z, self.spacing)
@@ -74,8 +77,7 @@ class _Level:
             [np.einsum("vayx,vayx->v", m.gradient, m.gradient) for m in matches], float
         )
         share = (share + 1e-9) / (share + 1e-9).mean(1, keepdims=True)
-        courses = self.stack.detrend(moved.amplitudes, share, _TREND)
-        separated = fields.separate(moved, courses, share, self.spacing)
+        separated = fields.separate(moved, share, self.stack, self.spacing)
 
         def gather(z: int) -> tuple[Slab, np.ndarray, np.ndarray]:
             residual, gain, gradient = matches[z]
