@@ -1,9 +1,11 @@
+import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import ivim_bnnet as ivim
@@ -48,12 +50,56 @@ def test_a_gradient_table_gives_its_b_values():
     assert (ivim.Estimator(SimpleNamespace(bvals=BVALS)).bvals == BVALS).all()
 
 
-def test_negative_samples_anywhere_mean_gaussian_noise(lsq):
+def test_a_few_negative_samples_change_nothing_but_noise_about_zero_is_gaussian(lsq):
     data = SIGNALS.copy()
-    data[0, 0], data[1, 0] = np.nan, -np.inf
+    data[0, 0], data[1, 0], data[2:8, 0] = np.nan, -np.inf, -1
     assert lsq.fit(data).noise == "rician"
-    data[2, 0] = -1
-    assert lsq.fit(data, mask=np.arange(60) > 2).noise == "gaussian"
+    background = np.random.default_rng(0).normal(0, 0.02, (20, 104))
+    signed = lsq.fit(np.vstack([SIGNALS, background]), mask=np.arange(80) < 60)
+    assert signed.noise == "gaussian"
+
+
+def test_masked_and_nullable_arrays_keep_what_is_missing(lsq):
+    hidden = np.random.default_rng(0).random(SIGNALS.shape) < 0.2
+    expected = lsq.fit(np.where(hidden, np.nan, SIGNALS))
+    masked = np.ma.array(np.where(hidden, 9, SIGNALS), mask=hidden)
+    frame = pd.DataFrame(SIGNALS).astype("Float64").mask(hidden)
+    for data in (masked, list(masked), frame):
+        np.testing.assert_array_equal(lsq.fit(data).estimate["D"], expected.estimate["D"])
+    assert expected.kept == pytest.approx(1 - hidden.mean(axis=1))
+    for mask in (np.ma.array(np.ones(60), mask=hidden[:, 0]), frame[0] > 0):
+        np.testing.assert_array_equal(np.isnan(lsq.fit(SIGNALS, mask).estimate["D"]), hidden[:, 0])
+
+
+def test_a_fit_keeps_its_own_samples(lsq):
+    buffer = SIGNALS.copy()
+    fit = lsq.fit(buffer)
+    buffer[:] = 1
+    np.testing.assert_array_equal(fit.scan.data, SIGNALS)
+    with pytest.raises(ValueError, match="read-only"):
+        fit.scan.data[0] = 0
+
+
+def test_a_used_estimator_and_its_fit_travel_to_another_process(lsq):
+    fit = lsq.fit(SIGNALS)
+    estimator, copy = pickle.loads(pickle.dumps((lsq, fit)))
+    np.testing.assert_array_equal(estimator.fit(SIGNALS).estimate["f"], fit.estimate["f"])
+    np.testing.assert_array_equal(copy.predict(), fit.predict())
+
+
+FORKED = """
+import multiprocessing, ivim_bnnet as ivim
+estimator = ivim.Estimator(ivim.PUBLISHED_BVALS, method="lsq")
+estimator.fit(estimator.bvals)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply_async(estimator.fit, [estimator.bvals]).get(60)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_forked_worker_fails_at_once_with_the_remedy():
+    done = subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True)
+    assert "InputError" in done.stderr and 'get_context("spawn")' in done.stderr
 
 
 def test_high_b_values_are_left_out_with_a_warning(lsq):
@@ -66,12 +112,12 @@ def test_high_b_values_are_left_out_with_a_warning(lsq):
 
 @pytest.mark.parametrize("method", ["bnnet", "bnnet-paper", "lsq"])
 def test_another_voxel_count_compiles_nothing(method, caplog):
-    jax.clear_caches()
     estimator = ivim.Estimator(BVALS, method=method)
-    estimator.fit(SIGNALS[:1])
     hard, _ = ivim.simulate(BVALS, 3000, 2000, prior="broad", noise="rician")
+    estimator.fit(hard)
     with jax.log_compiles():
-        estimator.fit(hard)
+        estimator.fit(hard[:1])
+        estimator.fit(np.tile(hard, (3, 1)))
     assert not caplog.records
 
 
@@ -83,6 +129,15 @@ def test_another_voxel_count_compiles_nothing(method, caplog):
         (BVALS, {"seed": 0.5}, "whole number"),
         (BVALS, {"method": "bnnet-paper", "model": "triexp"}, "only the biexp"),
         (BVALS, {"method": "lsq", "network": "file"}, "uses no network"),
+        (BVALS, {"method": "lsq", "spatial": True}, "needs a posterior"),
+        (BVALS, {"method": "ivim-net", "robust": True}, "needs them all"),
+        (BVALS, {"motion": "no"}, "True or False"),
+        (BVALS, {"motion": False, "reference": 0}, "Add --motion"),
+        (BVALS, {"model": "t2"}, "needs the echo times"),
+        (ivim.Acquisition(BVALS, te=60), {"model": "t2"}, "cannot determine.*two echo times"),
+        (ivim.Acquisition(BVALS, te=[50, 80] * 52), {}, "echo times.*--model t2"),
+        (ivim.Acquisition(BVALS, cvals=[0, 1] * 52), {}, "flow weightings.*--model ballistic"),
+        (ivim.Acquisition(BVALS, bvecs=np.resize(np.eye(3), (104, 3))), {"model": "tensor"}, "six"),
         (BVALS * 1e6, {}, "s/m²"),
         (BVALS / 1000, {}, "ms/µm²"),
         (np.ones((3, 10)), {}, "bvec"),

@@ -2,7 +2,9 @@ import os
 import subprocess
 import sys
 
-CODE = "from ivim_bnnet.runtime import kernel; print(kernel(lambda x: x + 1)(1))"
+from ivim_bnnet.runtime import cores
+
+CODE = "from ivim_bnnet.numerics.backend import kernel; print(kernel(lambda x: x + 1)(1))"
 
 
 def run(cache):
@@ -23,3 +25,16 @@ def test_a_kernel_that_was_cut_short_is_compiled_again(tmp_path):
 def test_kernels_run_without_a_usable_cache(tmp_path):
     (tmp_path / "file").touch()
     assert run(tmp_path / "file" / "cache") == "2"
+
+
+def test_a_gpu_is_not_claimed_whole_unless_the_user_asks():
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    code = f"import os, ivim_bnnet.numerics.backend; print(os.environ['{name}'])"
+    environment = {key: value for key, value in os.environ.items() if key != name}
+    found = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert found.strip() == "false"
+
+
+def test_the_cores_can_be_limited(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert cores() == 1

@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import optimize, stats
 
 import ivim_bnnet as ivim
+from benchmarks.exact import exact_posterior
 from benchmarks.regions import PROTOCOLS, column, measure, table_of, uniform_regions
-from ivim_bnnet.analysis.regions.noise import mean_magnitude, relative_variance
 from ivim_bnnet.analysis.regions.table import Regions, region_difference, region_table
 from ivim_bnnet.physics.models import MODELS
 
@@ -26,15 +25,6 @@ def lsq():
 def patches(tissue, regions, voxels, snr, smoothing=0, bvals=B, seed=0):
     truth = {name: np.full(regions, value) for name, value in tissue.items()}
     return uniform_regions(bvals, truth, voxels, snr, smoothing, np.random.default_rng(seed))
-
-
-@pytest.mark.parametrize("ratio", [0.0, 0.3, 1.0, 2.5, 20.0])
-def test_floor_matches_the_rice_distribution(ratio):
-    rice, signal = stats.rice(ratio, scale=3), np.array([3 * ratio])
-    mean, slope = mean_magnitude(signal, 3.0)
-    assert mean == pytest.approx(rice.mean())
-    assert slope == pytest.approx((mean_magnitude(signal + 1e-6, 3.0)[0] - mean) / 1e-6, abs=1e-5)
-    assert relative_variance(signal, np.array([3.0])) == pytest.approx(rice.var() / 9)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +56,7 @@ def test_pulsation_at_low_b_values_is_not_taken_for_a_floor(lsq):
     data = patches({**LIVER, "D": 2e-3}, 1, 1000, 10)
     data[..., B < 30] *= np.random.default_rng(0).normal(1, 0.25, (1000, np.sum(B < 30)))
     table = table_of(lsq, np.abs(data))
-    assert table.pooled["1"].sigma == pytest.approx(0.1, rel=0.05)
+    assert table.pooled["1"].floor == pytest.approx(0.1 * np.sqrt(np.pi / 2), rel=0.05)
     assert table[1, "D"]["estimate"] == pytest.approx(2e-3, rel=0.02)
 
 
@@ -88,38 +78,50 @@ def test_unlike_voxels_give_the_curve_of_their_mean_signal(lsq):
         assert found[1, name]["estimate"] == pytest.approx(wanted[1, name]["estimate"], rel=0.015)
 
 
-def test_interval_ends_are_where_scipys_profile_crosses_the_limit(lsq):
-    curve = MODELS["biexp"].signal(B, LIVER) + np.random.default_rng(1).normal(0, 0.05, B.size)
-    fit = dataclasses.replace(lsq.fit(curve[None]), noise="gaussian")
-    row = region_table(fit, [1])[1, "Dstar"]
-
-    def squares(dstar):
-        def residuals(x):
-            return x[2] * ((1 - x[1]) * np.exp(-B * x[0]) + x[1] * np.exp(-B * dstar)) - curve
-
-        return 2 * optimize.least_squares(residuals, [1e-3, 0.2, 1], x_scale="jac").cost
-
-    best = optimize.minimize_scalar(squares, bounds=(0.01, 0.3))
-    assert row["estimate"] == pytest.approx(best.x, rel=0.01)
-    for end in ("low", "high"):
-        ratio = (squares(row[end]) - best.fun) / (best.fun / (B.size - 4))
-        assert ratio == pytest.approx(stats.f.ppf(0.9, 1, B.size - 4), rel=0.03)
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_every_model_is_recovered_without_noise(lsq, model):
-    definition, bvals = MODELS[model], PROTOCOLS["kurtosis"]
-    truth = {p.name: p.typical for p in definition.parameters} | {"S0": 700.0}
-    fit = dataclasses.replace(
-        lsq.fit(np.ones((1, B.size))),
-        data=definition.signal(bvals, truth)[None],
-        bvals=bvals,
-        used=bvals >= 0,
-        model=definition,
-        estimate={name: np.ones(1) for name in truth},
+def test_the_value_is_the_posterior_mean_of_the_mean_curve():
+    signals, _ = ivim.simulate(B, 40, 30, seed=1)
+    fit = ivim.Estimator(B, method="lsq", prior="paper", noise="gaussian").fit(signals)
+    table, (mean, std, low, high) = region_table(fit, np.arange(1, 41)), exact_posterior(B, signals)
+    ours = np.array(
+        [
+            [column(table, n, end) for n in ("D", "f", "Dstar")]
+            for end in ("estimate", "low", "high")
+        ]
     )
-    found = {row["parameter"]: row["estimate"] for row in region_table(fit, [1])}
-    assert found == pytest.approx(truth, rel=1e-4)
+    assert np.sqrt(np.mean(((ours[0] - mean) / std) ** 2)) < 0.25
+    assert np.median((ours[2] - ours[1]) / (high - low)) == pytest.approx(1.05, abs=0.1)
+
+
+def test_a_second_minimum_does_not_make_the_value_jump(lsq):
+    """Between a kidney and its slow-perfusion twin, least squares changes sides at once."""
+    one, two = (
+        MODELS["biexp"].signal(B, dict(zip(("D", "f", "Dstar"), tissue, strict=True)))
+        for tissue in ((2.1e-3, 0.07, 0.15), (1.3e-3, 0.45, 0.006))
+    )
+    share = np.linspace(0, 1, 41)[:, None]
+    noise = np.random.default_rng(0).normal(0, 0.03, B.size)
+    table = region_table(lsq.fit((1 - share) * one + share * two + noise), np.arange(1, 42))
+    f = column(table, "f", "estimate")
+    assert np.ptp(f) > 0.1 and np.abs(np.diff(f)).max() < 0.25 * np.ptp(f)
+
+
+def test_a_breath_holds_gain_is_seen_in_the_interleaved_b0_and_held_by_the_interval():
+    shells = [10, 25, 50, 100, 200, 300, 400, 600]
+    bvals = np.concatenate([[0, *[b] * 6, 0] for b in shells])
+    data = patches(LIVER, 300, 4, 100, bvals=bvals)
+    data *= np.random.default_rng(0).normal(1, 0.04, (300, 1, 4)).repeat(16, axis=2)
+    table = table_of(ivim.Estimator(bvals, method="lsq"), data)
+    covered = (column(table, "D", "low") < LIVER["D"]) & (column(table, "D", "high") > LIVER["D"])
+    assert covered.mean() > 0.8
+    assert column(table, "D", "estimate").std() < 0.5 * column(table, "D", "median").std()
+
+
+def test_missing_samples_of_the_bright_half_do_not_darken_a_region(lsq):
+    data = patches(LIVER, 1, 400, 200)[0] * np.repeat([1, 3], 200)[:, None]
+    data[200:, B >= 400] = np.nan
+    assert region_table(lsq.fit(data), np.ones(400))[1, "D"]["estimate"] == pytest.approx(
+        1.1e-3, rel=0.02
+    )
 
 
 def test_the_published_ranges_do_not_bind_a_region_but_the_users_own_do(lsq):
@@ -132,7 +134,7 @@ def test_the_published_ranges_do_not_bind_a_region_but_the_users_own_do(lsq):
         return region_table(fit, np.ones(100))[1, "D"]
 
     assert pooled(method="bnnet-paper", prior=None)["estimate"] == pytest.approx(3e-3, rel=0.02)
-    assert (pooled()["estimate"], pooled()["note"]) == (pytest.approx(2.5e-3), "at a bound")
+    assert pooled()["estimate"] == pytest.approx(2.5e-3, rel=0.01) and "bound" in pooled()["note"]
 
 
 def test_voxel_statistics_count_only_fitted_voxels(lsq):

@@ -82,7 +82,7 @@ def test_every_output_holds_what_the_api_gives(fit):
     rois = save(fit.folder / "rois.nii", PHANTOM.labels)
     assert fit.run("--mask", mask, "--rois", rois, method="bnnet") == 0
 
-    api = ivim.Estimator(BVALS).fit(PHANTOM.data, PHANTOM.mask)
+    api = ivim.Estimator(BVALS).fit(ivim.read_scan(fit.dwi), PHANTOM.mask)
     kinds = {"": api.estimate, "_std": api.std, "_low": api.low, "_high": api.high}
     wanted = {name + end: kind[name] for name in NAMES for end, kind in kinds.items()}
     wanted |= {"sigma": api.sigma, "status": api.status, "uncertain": api.uncertain}
@@ -133,7 +133,7 @@ def test_zero_nan_and_negative_samples(fit):
     data = PHANTOM.data[:, :, :1].copy()
     data[0, 0], data[1, 0, 0, 5], data[2, 0, 0, 5], data[3, 0, 0, 5] = 0, np.nan, -3, 0
     fit.write(data, BVALS)
-    assert np.argwhere(np.isnan(fit.maps()["D"])).tolist() == [[0, 0, 0], [1, 0, 0]]
+    assert np.argwhere(np.isnan(fit.maps()["D"])).tolist() == [[0, 0, 0]]
 
 
 @pytest.mark.parametrize(

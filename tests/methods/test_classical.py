@@ -33,7 +33,7 @@ def test_lsq_has_the_covariance_of_curve_fit():
     )
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["biexp", "adc", "kurtosis", "triexp"])
 @given(seed=st.integers(0, 1000))
 def test_lsq_recovers_noise_free_tissue(model, seed):
     bvals = MODEL_PROTOCOLS["kurtosis"] if model == "kurtosis" else PROTOCOLS[18]

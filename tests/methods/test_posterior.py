@@ -14,7 +14,7 @@ from benchmarks.datasets import NAMES, PROTOCOLS
 from benchmarks.exact import exact_posterior
 from ivim_bnnet import Status
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
-from ivim_bnnet.networks.calibrated.training import cached_calibrated
+from ivim_bnnet.networks.calibrated.store import settings_of, shipped
 from ivim_bnnet.networks.file import save_network
 from ivim_bnnet.physics.simulation import add_noise
 
@@ -39,6 +39,13 @@ def assert_exact(estimator, snr):
     assert rmse_ratio.max() < 1.03
 
 
+def as_trained(estimator):
+    """The shipped network, as if `train` had made it for this estimator."""
+    network = shipped(estimator.model)
+    settings = network.settings | settings_of(estimator.model, estimator.prior)
+    return dataclasses.replace(network, bvals=estimator.bvals, settings=settings)
+
+
 def repeated(tissue, snr, voxels=1000):
     clean = ivim.Estimator(BVALS).model.signal(BVALS, tissue)
     return add_noise(np.tile(clean, (voxels, 1)), 1 / snr, "rician", np.random.default_rng(0))
@@ -52,17 +59,14 @@ def test_results_are_the_exact_posterior(method, snr):
 
 @pytest.mark.parametrize("damage", [0.3, 3.0, np.nan])
 def test_a_poor_network_costs_no_correctness(damage, tmp_path):
-    given = ivim.Estimator(BVALS, **PAPER)
-    good = cached_calibrated(BVALS, given.model, given.prior, seed=0, progress=False)
+    good = as_trained(ivim.Estimator(BVALS, **PAPER))
     weights = good.weights | {"shape.bias": good.weights["shape.bias"] + np.float32(damage)}
     save_network(dataclasses.replace(good, weights=weights), tmp_path / "poor")
     assert_exact(ivim.Estimator(BVALS, network=tmp_path / "poor", **PAPER), 20)
 
 
 def test_a_network_for_another_prior_is_refused(tmp_path):
-    given = ivim.Estimator(BVALS, **PAPER)
-    network = cached_calibrated(BVALS, given.model, given.prior, seed=0, progress=False)
-    save_network(network, tmp_path / "paper")
+    save_network(as_trained(ivim.Estimator(BVALS, **PAPER)), tmp_path / "paper")
     with pytest.raises(ivim.InputError, match="same --prior"):
         ivim.Estimator(BVALS, network=tmp_path / "paper").fit(np.ones(104))
 
@@ -87,12 +91,39 @@ def test_coverage_on_other_protocols(bvals):
     for snr in (5, 50, 2000):
         for scores in ivim.accuracy(estimator, snr, voxels=3000).values():
             assert 0.85 < scores.coverage < 0.95
-    assert np.isfinite(estimator.fit(bvals).details["network_settings"]["loss"])
 
 
-def test_jitter_trains_no_new_network():
+def test_no_protocol_trains_a_network():
     fits = (ivim.Estimator(b, **PAPER).fit(b) for b in (BVALS, datasets.JITTERED))
     assert len({fit.details["network_hash"] for fit in fits}) == 1
+
+
+@pytest.mark.parametrize("snr", [10, 20, 50])
+def test_coverage_with_the_default_prior_and_noise(snr):
+    for scores in ivim.accuracy(ivim.Estimator(BVALS), snr, voxels=8000).values():
+        assert 0.88 < scores.coverage < 0.925
+
+
+@methods
+def test_missing_samples_cost_only_themselves(method):
+    """Against the exact posterior of the samples that are left, a whole shell gone among them."""
+    signals, _ = ivim.simulate(BVALS, 60, 20, seed=1)
+    left = (np.random.default_rng(0).random(104) > 0.4) & (BVALS != 600)
+    mean, std, _, _ = exact_posterior(BVALS[left], signals[:, left])
+    fit = ivim.Estimator(BVALS, method=method, **PAPER).fit(np.where(left, signals, np.nan))
+    for ours, exact in ((fit.estimate, mean), (fit.std, std)):
+        assert np.sqrt(np.mean(((np.array([ours[n] for n in NAMES]) - exact) / std) ** 2)) < 0.08
+
+
+def test_averages_count_as_that_many_samples():
+    shells = ivim.Acquisition(BVALS).shells
+    signals, truth = ivim.simulate(BVALS, 4000, 20)
+    means = signals @ (np.eye(len(shells.values))[shells.member] / shells.repeats)
+    fit = ivim.Estimator(ivim.Acquisition(shells.values, shells.repeats), **PAPER).fit(means)
+    whole = ivim.score(ivim.Estimator(BVALS, **PAPER).fit(signals), truth)
+    assert np.median(fit.sigma) == pytest.approx(1 / 20, rel=0.1)
+    for name, scores in ivim.score(fit, truth).items():
+        assert scores.rmse < 1.03 * whole[name].rmse and 0.87 < scores.coverage < 0.93
 
 
 @pytest.mark.parametrize(("snr", "bias"), [(5, 0.08), (10, 0.03)])
@@ -157,7 +188,7 @@ def test_overlapping_ranges_keep_d_below_dstar(method):
     assert fit.high["Dstar"].max() <= np.float32(0.02)
 
 
-@pytest.mark.parametrize("model", datasets.MODEL_PROTOCOLS)
+@pytest.mark.parametrize("model", ["adc", "kurtosis", "triexp"])
 def test_coverage_of_the_other_models(model):
     estimator = ivim.Estimator(datasets.MODEL_PROTOCOLS[model], model=model)
     for snr in (20, 50):
@@ -198,8 +229,8 @@ def test_the_spinal_cord_fits_as_it_is(public_data):
     data, mask = (
         nib.load(folder / f"{n}.nii.gz").get_fdata() for n in ("dwi_rl", "cord_seg_dilated")
     )
-    fit = ivim.Estimator(np.loadtxt(folder / "bval_rl.txt"), method="bayes").fit(data, mask)
-    assert fit.noise == "gaussian" and np.isfinite(fit.estimate["D"][mask > 0]).all()
+    fit = ivim.Estimator(np.loadtxt(folder / "bval_rl.txt"), spatial=False).fit(data, mask)
+    assert fit.calibrated and np.isfinite(fit.estimate["D"][mask > 0]).all()
     theirs = curve_fit_baseline(fit.bvals, data[mask > 0][::5]).estimate["D"]
     low, high = (end["D"][mask > 0][::5] for end in (fit.low, fit.high))
     assert np.mean((low <= theirs) & (theirs <= high)) > 0.75

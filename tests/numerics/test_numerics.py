@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -6,15 +7,15 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ivim_bnnet.networks.calibrated import proposal as calibrated
-from ivim_bnnet.numerics import rician, small_matrices
+from ivim_bnnet.numerics import quick, small_matrices
 from ivim_bnnet.numerics.points import student_points
 
 
-def test_rician_moments_follow_scipy():
-    signal = np.linspace(0.001, 20, 200)
-    mean, variance = stats.rice.stats(signal)
-    assert np.asarray(rician.mean(jnp.array(signal), 1.0)) == pytest.approx(mean, abs=0.015)
-    assert np.asarray(rician.variance(jnp.array(mean**2))) == pytest.approx(variance, rel=0.01)
+def test_the_quick_exponential_and_its_slope_follow_numpy():
+    x = np.linspace(-40, 30, 2000, dtype=np.float32)
+    for found in jax.jvp(quick.exp, [x], [np.ones_like(x)]):
+        assert np.asarray(found) == pytest.approx(np.exp(x), rel=1e-5)
+    assert 0 <= quick.exp(jnp.float32(-1e4)) < 1e-17
 
 
 @given(st.integers(1, 5), st.integers(0, 1000))
@@ -32,20 +33,21 @@ def test_small_matrices_follow_numpy(size, seed):
 @given(st.integers(0, 1000))
 def test_points_are_student_t_from_any_direction(seed):
     rng = np.random.default_rng(seed)
-    points = student_points(128, 3, 5, 20, rng)
+    points = student_points(128, 3, 5, rng)
     directions = stats.uniform_direction(3).rvs(30, random_state=rng)
     misses = stats.kstest(directions @ points[:3], stats.t(5).cdf, axis=1).statistic
     assert misses.mean() < 0.05  # independent draws would miss by 0.075
-    assert stats.kstest(points[3], stats.t(20).cdf).statistic < 0.06
+    assert stats.kstest(points[3], stats.norm.cdf).statistic < 0.06
 
 
 def test_a_proposal_gives_its_own_draws_the_density_that_it_reports():
     rng = np.random.default_rng(0)
-    weights = {name: 2 * w for name, w in calibrated.initial_weights(5, 3, rng).items()}
-    proposal = calibrated.propose(
-        weights, jnp.array(rng.normal(size=(5, 8)) / 4), jnp.ones((1, 16))
-    )
-    points = list(jnp.array(rng.normal(size=(3, 8, 1))))
-    latent, density = calibrated.sample(proposal, points, calibrated.log_student(points, 5))
-    again = calibrated.log_density(proposal, jnp.stack(latent)[..., 0], 5)
+    shapes = calibrated.initial_weights(5, 3, rng)
+    weights = {name: np.float32(w + rng.normal(0, 0.03, w.shape)) for name, w in shapes.items()}
+    proposal = calibrated.propose(weights, jnp.array(rng.normal(size=(5, 8)) / 4))
+    passes = calibrated.in_passes(weights, proposal, jnp.ones((1, 8)))
+    points, signs = jnp.array(rng.normal(size=(3, 1))), jnp.array(rng.choice([-1.0, 1], (3, 8, 1)))
+    drawn, stretch = calibrated.sample(passes, list(points), list(signs))
+    density = calibrated.log_student(list(points), 5) - jnp.log(stretch)
+    again = calibrated.log_density(passes, jnp.stack(drawn)[..., 0], 5)
     assert np.asarray(again) == pytest.approx(np.asarray(density), abs=1e-3)

@@ -45,7 +45,7 @@ def make_nodes(acquisition: Acquisition, model: Model, prior: Prior) -> Nodes:
         offsets = signals[:, volume] - at_nodes @ member
         gram = at_nodes.T @ at_nodes
         slopes = np.linalg.solve(
-            gram + 1e-6 * len(signals) * np.eye(len(gram)), at_nodes.T @ offsets
+            gram + 2e-5 * len(signals) * np.eye(len(gram)), at_nodes.T @ offsets
         )
         if np.mean((offsets - at_nodes @ slopes) ** 2) < _TOLERANCE**2:
             break

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+import ivim_bnnet as ivim
+from benchmarks.datasets import MODEL_PROTOCOLS
+
+SIX = MODEL_PROTOCOLS["tensor"]
+THREE = ivim.Acquisition(SIX.bvals[::2], bvecs=np.tile(np.eye(3), (8, 1)))
+
+
+@pytest.mark.parametrize("acquisition", [SIX, THREE], ids=["six", "three"])
+@pytest.mark.parametrize(
+    "eigenvalues", [(1.4, 1.4, 1.4), (2.1, 1.3, 1.1), (1.7, 0.3, 0.3)], ids=str
+)
+@pytest.mark.parametrize("shape", [(1024,), (32, 32, 1)], ids=["curves", "image"])
+def test_anisotropy_is_neither_noise_nor_dropouts_nor_a_floor(acquisition, eigenvalues, shape):
+    rng, b, snr = np.random.default_rng(0), acquisition.bvals, 60
+    turns = np.linalg.qr(rng.normal(size=(1024, 3, 3)))[0]
+    rates = ((acquisition.directions @ turns) ** 2 * eigenvalues).sum(axis=-1) * 1e-3
+    clean = 0.9 * np.exp(-b * rates) + 0.1 * np.exp(-b * 0.03)
+    signals = np.abs(clean + rng.normal(0, 1 / snr, (*clean.shape, 2)) @ [1, 1j])
+    fit = ivim.Estimator(acquisition, spatial=False).fit(signals.reshape(*shape, -1))
+    mean = np.mean(eigenvalues) * 1e-3
+    found = ivim.score(fit, {"D": mean})["D"]
+    assert abs(found.bias) < 0.02 * mean and 0.85 < found.coverage < 0.96
+    assert np.median(fit.sigma) == pytest.approx(1 / snr, rel=0.08)
+    assert fit.kept.mean() > 0.99 and np.mean(fit.status & ivim.Status.POOR_FIT > 0) < 0.02
