@@ -41,6 +41,7 @@ def mended(phantom, fit):
         Dropouts(0.012, shares.tolist(), (0.86 * patch.any(axis=(0, 1, 2))).tolist()),
         Motion(True, np.linspace(0, 6, 104).tolist(), None),
         Neighbours({"D": 0.5, "f": 0.6, "Dstar": 0.7}, ""),
+        anisotropy=True,
     )
     scan = Scan(
         np.asfortranarray(data), fit.acquisition, Grid(phantom.affine), weights,

@@ -112,6 +112,7 @@ def test_what_the_stages_did_is_shown_and_is_in_the_methods(phantom, mended, pag
     for words in ("Volumes 0, 1 of the input", "rejected 1.2%", "largest 6.0 mm", "neighbours"):
         assert words in paragraph(text)
     assert "volume 42, slice 2 (up to 86% of the signal lost)" in section(text, "verdict")
+    assert "Anisotropy" in paragraph(text) and "Anisotropy" in section(text, "verdict")
     done = section(text, "done")
     assert "The regions were resampled." in done and "<th>volume 42</th>" in done
     assert "spleen 100%" in done and "volume 42, b = 30, slice 2:" in done

@@ -12,6 +12,7 @@ from ivim_bnnet.result import Fit
 # Noise alone has a few samples in a thousand left out of some slice. Fewer name no volume.
 PATCH = 0.01
 _LITTLE_GAIN = 0.9  # a std that falls by less than a tenth
+ANISOTROPY = "Anisotropy was taken out of the samples, so that D is the mean diffusivity."
 
 
 class Loss(NamedTuple):
@@ -52,6 +53,7 @@ def what_was_done(fit: Fit) -> list[str]:
         *(_dropouts(found.dropouts, numbers) if found.dropouts else ()),
         *(_motion(found.motion, numbers) if found.motion else ()),
         *(_noise(found.noise, fit) if found.noise else ()),
+        *([ANISOTROPY] if found.anisotropy else ()),
         *(_neighbours(found.neighbours, fit) if found.neighbours else ()),
     ]
 
@@ -89,7 +91,7 @@ def _dropouts(dropouts: Dropouts, numbers: np.ndarray) -> Iterator[str]:
 
 def _motion(motion: Motion, numbers: np.ndarray) -> Iterator[str]:
     if not motion.corrected:
-        yield "No motion was found, so the volumes were not moved."
+        yield "No motion worth correcting was found, so the volumes were not moved."
         return
     moved = np.array(motion.displacement_mm)
     place = (

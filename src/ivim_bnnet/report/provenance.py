@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from ivim_bnnet.analysis.narrative import nouns
+from ivim_bnnet.analysis.narrative import ANISOTROPY, nouns
 from ivim_bnnet.formatting import count, numbered, percent
 from ivim_bnnet.physics.acquisition import COLUMNS
 from ivim_bnnet.physics.model import Parameter, Role
@@ -93,7 +93,7 @@ def _stages(fit: Fit) -> Iterator[str]:
             f"displacement {np.median(moved):.1f} mm, largest {max(moved):.1f} mm)."
         )
     elif motion:
-        yield "The volumes were tested for motion, showed none, and were not registered."
+        yield "The volumes showed no motion worth correcting, and were not registered."
     elif fit.status.ndim > 1:
         yield "No motion correction was applied."
     if (noise := found.noise) and noise.denoised:
@@ -104,6 +104,8 @@ def _stages(fit: Fit) -> Iterator[str]:
         yield f"{measured} and errors shared by neighbouring voxels were measured from the scan."
     if noise and noise.drift:
         yield f"A signal drift of {percent(abs(noise.drift))} was removed."
+    if found.anisotropy:
+        yield ANISOTROPY
 
 
 def _fitting(fit: Fit, noun: str) -> Iterator[str]:
