@@ -85,7 +85,7 @@ def test_the_noise_is_told_as_floor_drift_and_shared_errors(sound):
     ("found", "words"),
     [
         ({"noise": replace(NOISE, denoised=True)}, "not calibrated. Fit the original"),
-        ({"motion": Motion(True, [2.0] * 103 + [14.0], None)}, "up to 14 mm, in volume 105"),
+        ({"motion": Motion(True, [2.0] * 103 + [7.0], None)}, "up to 7 mm RMS, in volume 105"),
         ({"missing": Missing(0, 0.05, 0, 4095)}, "Clipping took 5.0%"),
         ({"missing": Missing(0.3, 0, 0)}, "30% of the samples in tissue were left out"),
     ],

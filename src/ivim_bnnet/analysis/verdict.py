@@ -20,7 +20,9 @@ _POOR_FIT, _TOO_POOR_FIT = 0.1, 0.5
 _MUCH_LEFT_OUT = 0.2
 # Clipping takes the lowest b-values of the brightest tissue, on which its f rests.
 _MUCH_CLIPPED = 0.01
-_LARGE_MOTION = 10.0  # mm: more than a slice, so tissue has changed slices and left the image
+# In mm, as the root mean square over the tissue, which a breath of 15 mm brings to 6 to 9. From
+# about a slice on, tissue has changed slices and the outer ones have lost samples.
+_LARGE_MOTION = 5.0
 
 
 def summarise(fit: Fit, warnings: Sequence[str] = ()) -> dict[str, Any]:
@@ -134,7 +136,7 @@ def _of_stages(fit: Fit) -> Iterator[str]:
         and (moved := np.array(found.motion.displacement_mm)).max(initial=0) > _LARGE_MOTION
     ):
         yield (
-            f"The motion is large: up to {moved.max():.0f} mm, in volume "
+            f"The motion is large: up to {moved.max():.0f} mm RMS, in volume "
             f"{volume_numbers(fit)[moved.argmax()]}. Small structures and the outer slices may "
             "still show it."
         )

@@ -90,7 +90,7 @@ def _stages(fit: Fit) -> Iterator[str]:
         )
         yield (
             f"Motion was corrected by deformable registration of all volumes to {place} (median "
-            f"displacement {np.median(moved):.1f} mm, largest {max(moved):.1f} mm)."
+            f"RMS displacement {np.median(moved):.1f} mm, largest {max(moved):.1f} mm)."
         )
     elif motion:
         yield "The volumes showed no motion worth correcting, and were not registered."

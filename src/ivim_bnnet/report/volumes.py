@@ -48,7 +48,7 @@ def volume_charts(fit: Fit) -> dict[str, Chart]:
             charts["Dropouts"] = _by_volume(fit, "tissue left out (%)", 100 * shares[:, 0], "%")
     if found.motion and found.motion.corrected:
         moved = found.motion.displacement_mm
-        charts["Motion, before correction"] = _by_volume(fit, "displacement (mm)", moved, " mm")
+        charts["Motion, before correction"] = _by_volume(fit, "RMS displacement (mm)", moved, " mm")
     if found.noise and np.ptp(found.noise.levels) > 0:
         sigma = np.multiply(found.noise.levels, found.noise.sigma)
         charts["Thermal noise"] = _by_volume(fit, "median σ", sigma, "")
