@@ -18,8 +18,8 @@ from ivim_bnnet.analysis.baseline import curve_fit_baseline
 from ivim_bnnet.methods.bnnet import ENOUGH, network_attempts
 from ivim_bnnet.methods.contract import Problem
 from ivim_bnnet.networks.calibrated.store import shipped
-from ivim_bnnet.numerics.curves import Samples
 from ivim_bnnet.numerics.design import make_condenser
+from ivim_bnnet.numerics.sums import Samples
 
 PUBLISHED = ivim.PUBLISHED_BVALS
 
@@ -80,7 +80,7 @@ def limit(_):
     row("SNR", "Exact RMSE", "bnnet / exact", "bnnet covers, %", "bayes / exact", "bayes covers, %")
     options = {"prior": "paper", "noise": "gaussian"}
     estimators = [ivim.Estimator(PUBLISHED, method=m, **options) for m in ("bnnet", "bayes")]
-    for snr in (5, 15, 20, 30, 50):
+    for snr in (5, 20, 50):
         signals, truth = ivim.simulate(PUBLISHED, 5000, snr, seed=snr)
         errors = exact_posterior(PUBLISHED, signals)[0] - [truth[name] for name in NAMES]
         best = np.sqrt((errors**2).mean(axis=1))
@@ -92,7 +92,7 @@ def limit(_):
 
 
 def protocols(_):
-    snrs = (5, 20, 100, 500, 2000)
+    snrs = (5, 50, 2000)
     row("Volumes", *(f"SNR {snr}" for snr in snrs))
     for name, bvals in {**PROTOCOLS, "104, jittered and shuffled": datasets.JITTERED}.items():
         estimator = ivim.Estimator(bvals, prior="paper", noise="gaussian")
@@ -130,23 +130,82 @@ def osipi(folder):
     print(f"D within {np.abs(estimate['D'] / truth['D'] - 1).max():.2%}")
 
 
+OFF = {"robust": False, "motion": False, "spatial": False}
+
+
+def faults(_):
+    """The phantom at SNR 20 with 24 volumes, in its organs."""
+    bvals = np.repeat([0.0, 10, 25, 50, 100, 200, 400, 800], 3)
+    each_fault = {
+        "none": {},
+        "8 coils": {"coils": 8},
+        "dropouts": {"dropouts": 0.6},
+        "shared errors": {"shared": 0.04},
+        "breathing": {"breathing": 15},
+    }
+    each_fault["all"] = {k: v for fault in each_fault.values() for k, v in fault.items()}
+    row("Fault", "All stages off", "`spatial=False`", "Default")
+    for name, fault in each_fault.items():
+        scan = ivim.make_phantom(
+            bvals, (112, 112, 16), 20, faults=ivim.Faults(**fault), vessels=True
+        )
+        image, organs, cells = (
+            ivim.Scan(scan.data, bvals, ivim.Grid(scan.affine)),
+            scan.labels > 0,
+            [],
+        )
+        for options in (OFF, {"spatial": False}, {}):
+            fit = ivim.Estimator(bvals, **options).fit(image, scan.mask)
+            scores = ivim.score(fit, scan.truth, organs)
+            errors = (100 * scores[n].rmse / scan.truth[n][organs].mean() for n in NAMES)
+            covered = (100 * scores[n].coverage for n in NAMES)
+            cells.append(f"{each(errors, '.0f')} ({each(covered, '.0f')})")
+        row(name, *cells)
+
+
 def real(folder):
-    row("Volunteer", "Noise", "Halves agree, %", "Scatter / curve_fit's", "Pancreas / liver D")
-    for noise in ("rician", "gaussian"):
-        gaps = []
-        for number in (1, 2, 3):
-            name = f"volunteer{number}"
-            gaps.append(np.dstack([split_halves(folder, name, noise, seed) for seed in range(3)]))
-            agree, scatter = agreement(gaps[-1])
+    """Each volunteer's breath-holds at two diffusion times serve as two scans."""
+    row("", "Pancreas D", "Voxel wCV, %", "Voxels agree, %", "Region wCV, %", "Regions agree, %")
+    for title, options in (
+        ("All stages off", OFF),
+        ("`spatial=False`", {"spatial": False}),
+        ("Default", {}),
+    ):
+        pancreas, voxels, regions = [], [], []
+        for name in ("volunteer1", "volunteer2", "volunteer3"):
             data, bvals, labels = datasets.abdomen(folder, name)
-            d = ivim.Estimator(bvals, noise=noise).fit(data).estimate["D"]
-            medians = each((1e3 * np.median(d[labels == i]) for i in (1, 2)), ".2f")
-            row(number, noise, each(100 * agree, ".0f"), each(scatter, ".2f"), medians)
-        agree, scatter = agreement(np.dstack(gaps))
-        row("all", noise, each(100 * agree, ".0f"), each(scatter, ".2f"), "")
-    data, bvals, labels = datasets.abdomen(folder, "static-phantom")
-    estimate = ivim.Estimator(bvals).fit(data[labels == 1]).estimate
-    print(f"static phantom: f {np.median(estimate['f']):.4f}, D {np.median(estimate['D']):.4g}")
+            whole = ivim.Estimator(bvals, **options).fit(data)
+            pancreas.append(1e3 * ivim.region_table(whole, labels)[1, "D"]["estimate"])
+            time = np.loadtxt(folder / "abdomen" / name / "volumes.tsv", skiprows=1, usecols=1)
+            fits = [
+                ivim.Estimator(bvals[time == t], **options).fit(data[..., time == t])
+                for t in (70, 100)
+            ]
+            masks = {str(k): labels == k for k in range(1, 5) if np.sum(labels == k) >= 10}
+            tables, ends = (
+                [ivim.region_table(fit, masks) for fit in fits],
+                ("estimate", "low", "high"),
+            )
+            voxels.append(
+                [[[getattr(f, e)[n][labels > 0] for n in NAMES] for e in ends] for f in fits]
+            )
+            regions.append(
+                [[[[t[k, n][e] for k in masks] for n in NAMES] for e in ends] for t in tables]
+            )
+        row(
+            title,
+            ", ".join(f"{d:.2f}" for d in pancreas),
+            *_repeatability(voxels),
+            *_repeatability(regions),
+        )
+
+
+def _repeatability(subjects):
+    """From (2 scans, value and interval, parameters, items) for each subject."""
+    (a, a_low, a_high), (b, b_low, b_high) = np.concatenate(subjects, axis=-1)
+    wcv = np.sqrt(np.mean((a - b) ** 2 / 2, axis=1)) / np.mean((a + b) / 2, axis=1)
+    agree = (b - a <= np.hypot(a_high - a, b - b_low)) & (a - b <= np.hypot(a - a_low, b_high - b))
+    return each(100 * wcv, ".0f"), each(100 * agree.mean(axis=1), ".0f")
 
 
 def lsq(_):
@@ -187,7 +246,8 @@ def proposals(_):
 
 if __name__ == "__main__":
     sections = {
-        f.__name__: f for f in (limit, protocols, rician, osipi, real, lsq, models, proposals)
+        f.__name__: f
+        for f in (faults, limit, protocols, rician, osipi, real, lsq, models, proposals)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default: all")

@@ -11,7 +11,7 @@ SAMPLE = 200  # voxels that `curve_fit` is timed on
 
 
 def best_times(*jobs, rounds=5):
-    """The shortest time of each job, after a round that trains and compiles.
+    """The shortest time of each job, after a round that compiles.
 
     The jobs take turns, so a slow spell of the machine favours none of them.
     """

@@ -6,13 +6,15 @@ python -m benchmarks.speed [SECTION ...] [--data FOLDER]
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
@@ -27,6 +29,7 @@ from benchmarks.datasets import PROTOCOLS, row
 METHODS = ("bnnet", "bnnet-paper", "ivim-net", "bayes", "lsq", "segmented")
 PUBLISHED = ivim.PUBLISHED_BVALS
 SLICE, SCAN = 144 * 144, 144 * 144 * 21
+FAULTS = ivim.Faults(dropouts=0.3, shared=0.02, correlation=0.2, noise_map=0.3)
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -42,7 +45,7 @@ def on_cores(count, function, *arguments):
 
 @contextmanager
 def empty_cache():
-    """Processes that start in here train and compile afresh."""
+    """Processes that start in here compile afresh."""
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, IVIM_BNNET_CACHE=cache):
         yield
 
@@ -72,13 +75,12 @@ def core(folder):
     """One core, by protocol, noise and SNR."""
     row("Data", "`curve_fit`", *(f"`{method}`" for method in METHODS))
     compare("104 volumes, Gaussian", PUBLISHED, simulated(PUBLISHED), noise="gaussian")
-    for count in (104, 6, 18, 150):
+    for count in (104, 18):
         bvals = PROTOCOLS[count]
         compare(f"{count} volumes, Rician", bvals, simulated(bvals, noise="rician"))
-    compare("104, jittered", datasets.JITTERED, simulated(datasets.JITTERED, noise="rician"))
-    for snr in (5, 200, 2000):
+    for snr in (5, 2000):
         compare(f"104, SNR {snr}", PUBLISHED, simulated(PUBLISHED, snr, noise="rician"))
-    for name in ("volunteer1", "volunteer3") if folder.is_dir() else ():
+    for name in ("volunteer1",) if folder.is_dir() else ():
         data, bvals, _ = datasets.abdomen(folder, name)
         compare(f"{name}, with background", bvals, data[data.any(axis=-1)])
 
@@ -87,70 +89,29 @@ def models(_):
     """One core, the other models under their own prior, against `curve_fit` on the same model."""
     row("Model", "`curve_fit`", "`bnnet`", "`lsq`")
     for model, bvals in datasets.MODEL_PROTOCOLS.items():
-        for snr in (20, 50):
+        for snr in (50,):
             signals = simulated(bvals, snr, model=model, prior="broad", noise="rician")
             compare(f"`{model}`, SNR {snr}", bvals, signals, ("bnnet", "lsq"), model=model)
 
 
-def arithmetic(_):
-    """Useful float32 operations a voxel, over what one core reaches in a large matrix product."""
-    import jax
-
-    from ivim_bnnet.methods.published import BLOCK, _plain_passes
-    from ivim_bnnet.networks.published.network import fold, mask_bank
-    from ivim_bnnet.networks.published.recipe import Recipe
-    from ivim_bnnet.networks.published.training import cached_published
-
-    square = jax.numpy.ones((2048, 2048))
-    peak = 2 * 2048**3 / best_times(lambda: (square @ square).block_until_ready())[0]
-    # One signal at 11 nodes: two exponentials of 20 operations and 10 more for the residual.
-    signal, slopes, condense = 11 * 50, 11 * 50, 4 * 11 * 104
-    network = 2 * (11 * 64 + 2 * 64 * 64 + 31 * 64 + 128 * 6 * 16)
-    summary = 4 * (10 + 2 * 5 * 5) + 3 * 10  # of one draw: means, bisection, covariance
-    operations = {
-        "bnnet": condense + network + 128 * (signal + 200 + summary),
-        "bnnet-paper": 2 * 4 * 104 * (104 + 128 * 42),  # it subtracts the 42 dropped units
-        "ivim-net": condense + 2 * 4 * 104 * 2 * 104,
-        "bayes": 60 * (signal + slopes) + 1792 * (signal + 300) + 1024 * summary,
-        "lsq": condense + 32 * (signal + slopes),
-        "segmented": condense + 17 * signal * 3 // 2,
-    }
-    row("Method", "Operations a voxel", "GFLOP/s", f"Share of {peak / 1e9:.0f} GFLOP/s")
-    _, *times = per_voxel(PUBLISHED, simulated(PUBLISHED), operations, noise="gaussian")
-    for (method, count), seconds in zip(operations.items(), times, strict=True):
-        rate = count / seconds
-        row(f"`{method}`", f"{count:,}", f"{rate / 1e9:.0f}", f"{rate / peak:.0%}")
-
-    network = cached_published(PUBLISHED, Recipe())
-    arguments = fold(network), mask_bank(network, 128, 0), simulated(PUBLISHED)[:BLOCK]
-    seconds = best_times(lambda: _plain_passes(*arguments).block_until_ready())[0] / BLOCK
-    print(f"\nThe passes of `bnnet-paper` without the Numba kernel: {seconds * 1e6:.0f} µs a voxel")
+def _stage_times():
+    still, moving = (ivim.make_phantom(faults=replace(FAULTS, breathing=mm)) for mm in (0, 15))
+    scans = [ivim.Scan(p.data, p.acquisition, ivim.Grid(p.affine)) for p in (still, moving)]
+    off = {"robust": False, "motion": False, "spatial": False}
+    jobs = [
+        partial(ivim.Estimator(PUBLISHED, **off | on).fit, scans[0])
+        for on in ({}, {"spatial": True})
+    ]
+    jobs += [partial(ivim.Estimator(PUBLISHED, **off | {"robust": True}).fit, scans[0])]
+    jobs += [partial(ivim.Estimator(PUBLISHED, **off | {"motion": True}).prepare, s) for s in scans]
+    plain, spatial, robust, *motion = best_times(*jobs, rounds=2) / SCAN * 1e6
+    return robust - plain, *motion, spatial - plain
 
 
-def _training_time(method, bvals):
-    from ivim_bnnet.networks.calibrated.training import train_calibrated
-    from ivim_bnnet.networks.published.training import train_published
-
-    estimator = ivim.Estimator(bvals)
-    start = time.perf_counter()
-    if method == "bnnet":
-        train_calibrated(bvals, estimator.model, estimator.prior)
-    else:
-        train_published(bvals)
-    return time.perf_counter() - start
-
-
-def training(_):
-    """One core: training for a new protocol, compilation included, and as voxels of `curve_fit`."""
-    row("Volumes", "`bnnet`", "`bnnet-paper`")
-    for count in (6, 104, 150):
-        bvals, cells = PROTOCOLS[count], []
-        (baseline,) = on_cores(1, against_baseline, bvals, simulated(bvals))
-        for method in METHODS[:2]:
-            with empty_cache():
-                seconds = on_cores(1, _training_time, method, bvals)
-            cells.append(f"{seconds:.1f} s, {round(seconds / baseline, -2):,.0f} voxels")
-        row(count, *cells)
+def stages(_):
+    """One core: the µs that each stage adds to a voxel of the full-size phantom with faults."""
+    row("`robust`", "`motion`, still", "`motion`, breathing", "`spatial`")
+    row(*(f"{micro:.1f}" for micro in on_cores(1, _stage_times)))
 
 
 def _fit_time(method, voxels):
@@ -160,21 +121,21 @@ def _fit_time(method, voxels):
 
 
 def _size_times(method):
-    sizes = (1, SLICE, SCAN) + ((10 * SCAN,) if method in ("bnnet", "lsq") else ())
-    return [_fit_time(method, voxels) for voxels in sizes]
+    return [_fit_time(method, voxels) for voxels in (1, SLICE, SCAN, 10 * SCAN)]
 
 
 def sizes(_):
-    """`Estimator.fit` on two cores, and their gain over one."""
-    row("Method", "1 voxel", "144 × 144", "144 × 144 × 21", "Ten times that", "Two cores / one")
-    for method in METHODS:
-        one, slice_, scan, *tenfold = on_cores(2, _size_times, method)
-        voxels = SCAN // (8 if method in ("bayes", "bnnet-paper") else 1)
-        turns = [[on_cores(n, _fit_time, method, voxels) for n in (1, 2)] for _ in range(2)]
-        gain = np.divide(*np.min(turns, axis=0))
-        large = "".join(f"{t:.1f} s" for t in tenfold)
-        cells = f"{one * 1e3:.1f} ms", f"{slice_ * 1e3:.0f} ms", f"{scan:.2f} s", large
-        row(f"`{method}`", *cells, f"{gain:.2f}")
+    """Independent curves on two cores, and their gain over one."""
+    row("1 curve", "144 × 144", "144 × 144 × 21", "Ten times that", "Two cores / one")
+    one, slice_, scan, tenfold = on_cores(2, _size_times, "bnnet")
+    gain = on_cores(1, _fit_time, "bnnet", SCAN) / scan
+    row(
+        f"{one * 1e3:.0f} ms",
+        f"{slice_ * 1e3:.0f} ms",
+        f"{scan:.2f} s",
+        f"{tenfold:.1f} s",
+        f"{gain:.2f}",
+    )
 
 
 def run_command(*arguments):
@@ -188,38 +149,55 @@ def run_command(*arguments):
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
-def command(_):
-    """`ivim-bnnet fit` on two cores, from .nii.gz to maps and report, with warm caches."""
-    (baseline,) = on_cores(1, against_baseline, PUBLISHED, simulated(PUBLISHED, noise="rician"))
-    row("Scan", "Time", "Against `curve_fit` alone", "Peak memory", "Input and outputs")
-    for shape in ((144, 144, 1), (144, 144, 21), (144, 144, 210)):
+def _baseline():
+    return on_cores(1, against_baseline, PUBLISHED, simulated(PUBLISHED, noise="rician"))[0]
+
+
+def command(_, slices=(1, 21)):
+    """`ivim-bnnet fit` on two cores, from .nii.gz to maps and report, with a warm cache."""
+    baseline = _baseline()
+    row("Scan", "Time", "Against `curve_fit` alone", "Peak memory")
+    faults = [f"--{name.replace('_', '-')}={value}" for name, value in vars(FAULTS).items()]
+    for count, mm in product(slices, (0, 15)):
         with tempfile.TemporaryDirectory() as folder:
-            run_command("simulate", "-o", folder, "--shape", *shape)
+            run_command(
+                "simulate", "-o", folder, "--shape", 144, 144, count, *faults, "--breathing", mm
+            )
             fit = ("fit", f"{folder}/dwi.nii.gz", "-o", f"{folder}/maps", "--overwrite")
-            seconds, memory = min(run_command(*fit) for _ in range(2 if shape[2] > 21 else 4))
-        voxels = np.prod(shape)
-        arrays = voxels * (4 * (len(PUBLISHED) + 23) + 2) / 1e9
-        cells = f"{voxels * baseline / seconds:.0f}×", f"{memory:.2f} GB", f"{arrays:.2f} GB"
-        row(" × ".join(map(str, shape)), f"{seconds:.1f} s", *cells)
-    print(f"\n`--help`: {min(run_command('--help') for _ in range(3))[0]:.2f} s")
+            seconds, memory = min(run_command(*fit) for _ in range(1 if count > 21 else 3))
+        name = f"144 × 144 × {count}, {'breathing' if mm else 'still'}"
+        row(
+            name,
+            f"{seconds:.1f} s",
+            f"{SLICE * count * baseline / seconds:.0f}×",
+            f"{memory:.2f} GB",
+        )
 
 
-def _peak_memory(method):
-    table = np.resize(simulated(PUBLISHED), (1_000_000, len(PUBLISHED)))
-    _ = ivim.Estimator(PUBLISHED, method=method).fit(table).correlation
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+def tenfold(folder):
+    """The same for ten times the full-size scan."""
+    command(folder, (210,))
 
 
-def memory(_):
-    """The whole process for 1,000,000 voxels: 0.42 GB of input, training and all outputs."""
-    for method in METHODS[:2]:
-        with empty_cache():
-            print(f"`{method}`: {on_cores(2, _peak_memory, method):.2f} GB")
+def first(_):
+    """The command on 64 × 64 × 4 voxels of a new protocol, and as voxels of `curve_fit`."""
+    baseline = _baseline()
+    row("Prior", "Empty cache", "Again")
+    with tempfile.TemporaryDirectory() as folder:
+        bvals = ",".join(map(str, np.repeat([0, 15, 35, 70, 120, 220, 450, 750], 2)))
+        run_command("simulate", "-o", folder, "--shape", 64, 64, 4, "--bval", bvals)
+        Path(folder, "own.toml").write_text("f = [0, 0.6]\nDstar = [0.004, 0.25]")
+        for prior in ("broad", f"{folder}/own.toml"):
+            fit = ("fit", f"{folder}/dwi.nii.gz", "-o", f"{folder}/maps", "--overwrite")
+            with empty_cache():
+                times = [run_command(*fit, "--prior", prior)[0] for _ in range(2)]
+            cells = (f"{t:.1f} s, {round(t / baseline, -2):,.0f} voxels" for t in times)
+            row(Path(prior).stem, *cells)
 
 
 if __name__ == "__main__":
-    pinned = (core, models, arithmetic)
-    sections = {f.__name__: f for f in (*pinned, training, sizes, command, memory)}
+    pinned = (core, models)
+    sections = {f.__name__: f for f in (*pinned, stages, sizes, command, tenfold, first)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default: all")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))

@@ -1,4 +1,4 @@
-"""The caller's arrays, as the data and the mask of a fit."""
+"""Arrays as a fit takes them."""
 
 from typing import Any
 
@@ -39,3 +39,8 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
     if values.shape not in (shape, (*shape, 1)):
         raise InputError(f"The mask has shape {values.shape}, but the data's voxels are {shape}.")
     return ((values != 0) & ~np.isnan(values)).reshape(shape)
+
+
+def single(values: Any) -> np.ndarray:
+    """As float32, which the stages and kernels work in."""
+    return np.asarray(values, np.float32)

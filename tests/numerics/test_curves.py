@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ivim_bnnet as ivim
-from ivim_bnnet.numerics.curves import Samples, condense
+from ivim_bnnet.numerics.curves import condense
 from ivim_bnnet.numerics.free_curve import project
 from ivim_bnnet.numerics.nodes import make_nodes
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.priors import resolve_prior
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.methods.contract import Voxels
-from ivim_bnnet.numerics.curves import Curves, Samples
+from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Condenser, Design
+from ivim_bnnet.numerics.sums import Samples
 
 
 class Attempt(NamedTuple):

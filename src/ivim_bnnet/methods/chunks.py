@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ivim_bnnet.methods.contract import Solver, Voxels
-from ivim_bnnet.numerics.curves import Samples
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.runtime import cores, on_all_cores

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ivim_bnnet.methods.settings import Settings
-from ivim_bnnet.numerics.curves import Samples
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior

@@ -19,8 +19,9 @@ from ivim_bnnet.networks.published.network import Folded
 from ivim_bnnet.networks.published.recipe import Recipe
 from ivim_bnnet.networks.published.training import cached_published
 from ivim_bnnet.numerics.backend import dense_kernel, in_blocks, kernel, on_cpu
-from ivim_bnnet.numerics.curves import Curves, Samples
+from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design, make_condenser
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.status import Status
 

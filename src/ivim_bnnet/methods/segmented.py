@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import diagnose
 from ivim_bnnet.methods.requirements import segment_start
@@ -29,7 +30,7 @@ def prepare(problem: Problem) -> Solver:
     shells = problem.acquisition.shells
     split = segment_start(shells.values, problem.settings.split_b)
     at_nodes = shells_of(condense.design.inputs[0]).nominal
-    high, lowest = np.float32([at_nodes >= split, at_nodes == at_nodes.min()])[..., None]
+    high, lowest = single([at_nodes >= split, at_nodes == at_nodes.min()])[..., None]
     return Solver(
         lambda samples: _fit(high, lowest, *condense(samples)),
         "This method has no uncertainty.",

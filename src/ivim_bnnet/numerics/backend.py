@@ -27,7 +27,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 once = jax.lax.optimization_barrier
 
 _TILE_FLOATS = 100_000  # under half of a core's second-level cache
-_KEPT = 16  # compiled kernels held in memory. Others are read from the cache folder again
+_KEPT = 12  # compiled kernels held in memory. Others are read from the cache folder again
 
 _DENSE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_fast_min_max": True}
 # Library reductions are slower than XLA's own on short rows.

@@ -1,26 +1,17 @@
 """A voxel's samples condensed to what a fit needs, and the noise that goes with them."""
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.numerics.nodes import Nodes
+from ivim_bnnet.numerics.sums import Samples, Sums, fill, tally, times
 from ivim_bnnet.physics import magnitude
-from ivim_bnnet.physics.noise import Noise
 
 POOR_FIT_CHANCE = 1e-3  # how often a correct model is flagged
 _BLOCK = 1536  # voxels whose samples stay in the processor's cache
 _RICIAN_FLOOR = (np.pi / 2) ** 0.5
-
-
-class Samples(NamedTuple):
-    """What a solver is given. Float32, with voxels first."""
-
-    signals: np.ndarray  # (voxels, volumes): finite, and not all zero
-    # As `signals`: how many ordinary samples each is worth, and 0 for a missing one. None: all 1.
-    weights: np.ndarray | None = None
-    noise: Noise | None = None  # with maps of (voxels,). None: each curve's own scatter decides
 
 
 class Curves(NamedTuple):
@@ -52,15 +43,6 @@ class Curves(NamedTuple):
         return self.map(lambda x: x[..., None])
 
 
-class _Sums(NamedTuple):
-    """By node: (K, voxels), or (K, 1) where all voxels agree."""
-
-    means: np.ndarray
-    squares: np.ndarray  # weighted, about the means
-    weight: np.ndarray
-    count: np.ndarray
-
-
 def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int | None = None) -> Curves:
     """`floor` says whether the noise floor is modelled. Empty nodes are added up to `rows`."""
     count = len(samples.signals)
@@ -89,14 +71,12 @@ def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int | None = Non
 
 
 def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
-    scale, sums = _tally(nodes, samples)
+    scale, sums = tally(nodes, samples)
     noise = samples.noise
-    volumes, filled = sums.count.sum(axis=0), (sums.count > 0).sum(axis=0, dtype=np.float32)
+    volumes, filled = sums.number.sum(axis=0), (sums.number > 0).sum(axis=0, dtype=np.float32)
     # The noise that is assumed even where the residual is zero: float32's rounding, unless the
     # model can pass through every sample and the data therefore say nothing about their noise.
-    least = np.float32(
-        np.where(volumes > nodes.unknowns, 1e-5, 5e-3 if noise is None else 1e-5) ** 2
-    )
+    least = single(np.where(volumes > nodes.unknowns, 1e-5, 5e-3 if noise is None else 1e-5) ** 2)
     within = sums.squares.sum(axis=0) + least
     means, smooth, variance = _smooth(nodes, sums, within)
     sway = level = None
@@ -104,13 +84,13 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
         relative = np.ones_like(sums.weight)
         if floor:
             relative, level = _own_floor(nodes, sums, smooth, variance)
-        mean_variance = (relative * sums.count).sum(axis=0) / volumes
+        mean_variance = (relative * sums.number).sum(axis=0) / volumes
         rest, known = within / mean_variance, 0.0
         faint = 3 * np.sqrt(variance)  # pure magnitude noise has a mean of 1.9 times its scatter
     else:
         sigma = noise.sigma / scale + 1e-7
         shared = noise.shared_variance(nodes.inputs[0]) * (smooth / sigma) ** 2
-        relative = shared * (sums.weight / np.maximum(sums.count, 1))
+        relative = shared * (sums.weight / np.maximum(sums.number, 1))
         if floor:
             shape = magnitude.coils(noise.coils)
             level = _by_node(nodes, noise.floor_levels) * (noise.floor / scale) + 1e-7
@@ -146,7 +126,7 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
 
 def pooled_floor(nodes: Nodes, samples: Samples) -> float:
     """The Rician floor of voxels that share their noise, from all their residuals together."""
-    scale, sums = _tally(nodes, samples)
+    scale, sums = tally(nodes, samples)
     _, smooth, variance = _smooth(nodes, sums, sums.squares.sum(axis=0) + 1e-10)
     unit = scale.mean(dtype=float)
     size, voxels = scale / unit, len(scale)
@@ -156,104 +136,44 @@ def pooled_floor(nodes: Nodes, samples: Samples) -> float:
 
     # Neighbours share noise, so several voxels count as one in the test of the darkest volumes.
     together = max(1, min(voxels // 8, 100))
-    spare = mean(np.maximum(sums.count - 1, 0)) * together
-    pooled = _Sums(smooth, mean(sums.squares * size**2) * together, mean(sums.weight), spare + 1)
+    spare = mean(np.maximum(sums.number - 1, 0)) * together
+    pooled = Sums(smooth, mean(sums.squares * size**2) * together, mean(sums.weight), spare + 1)
     level = _own_floor(nodes, pooled, mean(smooth * size), mean(variance * size**2))[1]
     return float(level.item() * unit)
 
 
 def _by_node(nodes: Nodes, levels: np.ndarray) -> np.ndarray:
     """(K, 1): the root mean square of (volumes,)."""
-    return np.float32(np.sqrt(nodes.member @ levels**2 / nodes.member.sum(axis=1)))[:, None]
+    return single(np.sqrt(nodes.member @ levels**2 / nodes.member.sum(axis=1)))[:, None]
 
 
-def _times(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """A product that rounds a column the same way wherever it stands, as BLAS's does not."""
-    return np.einsum("ij,jn->in", matrix, columns)
-
-
-def _tally(nodes: Nodes, samples: Samples) -> tuple[np.ndarray, _Sums]:
-    """Each curve's length, and its sums at length 1."""
-    node, order = np.nonzero(nodes.member)
-    groups = [slice(*ends) for ends in pairwise(np.searchsorted(node, range(len(nodes.roots) + 1)))]
-
-    def sums(*factors: np.ndarray) -> np.ndarray:
-        rule = ",".join(["vn"] * len(factors)) + "->n"
-        return np.stack([np.einsum(rule, *(x[group] for x in factors)) for group in groups])
-
-    signals = np.empty(samples.signals.shape[::-1], np.float32)
-    signals[np.argsort(order)] = samples.signals.T
-    # A power of two keeps squares from overflowing or vanishing, and changes no digit.
-    with np.errstate(over="ignore"):
-        power, peak = np.einsum("vn,vn->n", signals, signals), np.float32(1)
-    if not 1e-12 < power.min() <= power.max() < 1e24:
-        peak = np.ldexp(peak, np.frexp(np.abs(signals).max(axis=0))[1] - 1)
-        signals /= peak
-    weights = None if samples.weights is None else np.ascontiguousarray(samples.weights.T[order])
-    if samples.noise is not None:
-        precision = np.float32(samples.noise.levels[order, None]) ** -2
-        weights = precision * (np.ones_like(power) if weights is None else weights)
-    if weights is None:
-        weight = count = nodes.member.sum(axis=1)[:, None]
-        means = sums(signals) / weight
-    else:
-        weight, count = sums(weights), sums(np.sign(weights))
-        means = _fill(nodes, sums(weights, signals) / (weight + 1e-20), weight, 1e-4)
-    if np.abs(slopes := (nodes.expand - nodes.member.T)[order]).max() > 1e-6:
-        signals -= _times(slopes, means)  # each sample moves along the curve to its node
-        moved = sums(signals) if weights is None else sums(weights, signals)
-        means = np.where(weight > 0, moved / (weight + 1e-20), means)
-    # Subtracting sums of squares instead would cancel in float32 at high SNR.
-    for group, mean in zip(groups, means, strict=True):
-        signals[group] -= mean
-    squares = sums(signals, signals if weights is None else signals * weights)
-    length = np.sqrt((weight * means**2 + squares).sum(axis=0) + 1e-36)
-    return peak * length, _Sums(means * (1 / length), squares * length**-2, weight, count)
-
-
-def _fill(nodes: Nodes, means: np.ndarray, weight: np.ndarray, variance: Any) -> np.ndarray:
-    """`means` with a likely value at each empty node. Only smoothing and starts ever see it."""
-    gaps = np.flatnonzero((weight == 0).any(axis=0))
-    if not gaps.size:
-        return means
-    shapes = np.float64(nodes.modes * np.sqrt(nodes.spectrum)[:, None] / nodes.roots)[:10]
-    weight = weight[:, gaps]
-    products = (shapes[:, None] * shapes).reshape(-1, len(means))
-    normal = (weight.T @ products.T).reshape(len(gaps), len(shapes), -1)
-    normal += np.broadcast_to(variance, means.shape[1])[gaps, None, None] * np.eye(len(shapes))
-    along = np.linalg.solve(normal, ((weight * means[:, gaps]).T @ shapes.T)[..., None])[..., 0]
-    means = means.copy()
-    means[:, gaps] = np.where(weight > 0, means[:, gaps], (along @ shapes).T)
-    return means
-
-
-def _smooth(nodes: Nodes, sums: _Sums, within: np.ndarray) -> tuple[np.ndarray, ...]:
+def _smooth(nodes: Nodes, sums: Sums, within: np.ndarray) -> tuple[np.ndarray, ...]:
     """The means, the curve through them, and the variance about it, by evidence maximisation."""
-    means, volumes = sums.means, sums.count.sum(axis=0)
-    spare = volumes - (sums.count > 0).sum(axis=0, dtype=np.float32)
+    means, volumes = sums.means, sums.number.sum(axis=0)
+    spare = volumes - (sums.number > 0).sum(axis=0, dtype=np.float32)
     back, gaps = (
         nodes.modes.T / nodes.roots[:, None],
-        (sums.count == 0).sum(axis=0, dtype=np.float32),
+        (sums.number == 0).sum(axis=0, dtype=np.float32),
     )
     variance = 1 / volumes * np.ones_like(within)
-    along = _times(nodes.modes * nodes.roots, means)
+    along = times(nodes.modes * nodes.roots, means)
     for turn in range(2 if nodes.member.shape[1] - len(means) > 30 else 6):
         if turn == 4 and gaps.any():
-            means = _fill(nodes, means, sums.weight, variance)
-            along = _times(nodes.modes * nodes.roots, means)
+            means = fill(nodes, means, sums.weight, variance)
+            along = times(nodes.modes * nodes.roots, means)
         share = variance / (variance + nodes.spectrum[:, None])
-        residual = _times(back, share * along)
+        residual = times(back, share * along)
         free = spare + np.maximum(share.sum(axis=0) - gaps, 0.1)
         variance = np.minimum((within + (sums.weight * residual**2).sum(axis=0)) / free, 1)
     return (
         means,
-        means - _times(back, variance / (variance + nodes.spectrum[:, None]) * along),
+        means - times(back, variance / (variance + nodes.spectrum[:, None]) * along),
         variance,
     )
 
 
 def _own_floor(
-    nodes: Nodes, sums: _Sums, smooth: np.ndarray, variance: np.ndarray
+    nodes: Nodes, sums: Sums, smooth: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each node's variance over sigma², and a Rician floor, (1, voxels), from a curve alone.
 
@@ -265,11 +185,11 @@ def _own_floor(
 
     repeats = nodes.member.sum(axis=1)
     dark = np.cumsum(repeats) > 0.75 * repeats.sum()
-    spare = np.maximum(sums.count[dark] - 1, 0).sum(axis=0)
+    spare = np.maximum(sums.number[dark] - 1, 0).sum(axis=0)
     tail = sums.squares[dark].sum(axis=0) / np.maximum(spare, 1) + 1e-12
     # Chance puts the tail this many times too low in 5% and in 0.5% of voxels.
     kinds, kind = np.unique(np.maximum(spare, 1), return_inverse=True)
-    doubtful, certain = np.float32(kinds / chdtri(kinds, [[0.95], [0.995]]))[:, kind]
+    doubtful, certain = single(kinds / chdtri(kinds, [[0.95], [0.995]]))[:, kind]
     lowest = (np.abs(smooth) + 2 * np.sqrt(variance) / np.sqrt(sums.weight + 1e-9)).min(axis=0)
     squares, shape = smooth**2, magnitude.coils()
     overall, high = variance, tail
@@ -279,7 +199,7 @@ def _own_floor(
             np.minimum((overall + clear * (high - overall)) * _RICIAN_FLOOR**2, lowest**2) + 1e-14
         )
         relative = magnitude.variance(np, magnitude.signal_power(np, squares / level, shape), shape)
-        overall = variance * sums.count.sum(axis=0) / (relative * sums.count).sum(axis=0)
+        overall = variance * sums.number.sum(axis=0) / (relative * sums.number).sum(axis=0)
         high = tail / relative[-1]
     return relative, np.sqrt(level)[None]
 
@@ -302,9 +222,9 @@ def _misfit(
         beyond = (np.arange(len(means))[:, None] >= free) & (free < filled)
         rest = (
             rest
-            + ((_times(nodes.modes * nodes.roots, means)) ** 2 * beyond).sum(axis=0) / mean_variance
+            + ((times(nodes.modes * nodes.roots, means)) ** 2 * beyond).sum(axis=0) / mean_variance
         )
     kinds, kind = np.unique((free - nodes.unknowns) + 1j * (volumes - free), return_inverse=True)
     lack, spare = np.maximum(kinds.real, 1), np.maximum(kinds.imag, 1)
     limit = 1 + fdtri(lack, spare, 1 - POOR_FIT_CHANCE) * lack / spare
-    return rest * np.float32(np.where((kinds.real > 0) & (kinds.imag > 0), limit, 1e20))[kind]
+    return rest * single(np.where((kinds.real > 0) & (kinds.imag > 0), limit, 1e20))[kind]

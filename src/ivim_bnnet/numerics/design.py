@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ivim_bnnet.numerics.curves import Curves, Samples, condense
+from ivim_bnnet.numerics.curves import Curves, condense
 from ivim_bnnet.numerics.nodes import Nodes, make_nodes
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.models import BLOOD_D
 
@@ -71,7 +72,7 @@ def _principal(curves: np.ndarray, centre: np.ndarray, least: float) -> Modes:
     some = np.linalg.qr(curves[:96].T)[0]
     spectrum, vectors = np.linalg.eigh((curves @ some).T @ (curves @ some) / len(curves))
     keep = np.flatnonzero(spectrum > least)[::-1][:_MOST_MODES]
-    return Modes(*map(np.float32, (some @ vectors[:, keep], spectrum[keep], centre[:, None])))  # type: ignore[arg-type]
+    return Modes(*map(single, (some @ vectors[:, keep], spectrum[keep], centre[:, None])))
 
 
 def project(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior, draw_units, values_at
@@ -55,10 +56,10 @@ def make_nodes(acquisition: Acquisition, model: Model, prior: Prior) -> Nodes:
     curves = at_nodes[:, order] * roots
     curves /= np.linalg.norm(curves, axis=1, keepdims=True)
     spectrum, modes = np.linalg.eigh(curves.T @ curves / len(curves))
-    arrays = (centres[:, order], member[order], (member + slopes)[order].T, roots)
-    arrays += (modes.T[::-1], np.maximum(spectrum[::-1], 1e-16))
-    inputs, member, expand, roots, modes, spectrum = (np.float32(a).copy() for a in arrays)
-    return Nodes(inputs, member, expand, roots, modes, spectrum, len(prior) + 1)
+    arrays = [centres[:, order], member[order], (member + slopes)[order].T, roots]
+    arrays += [modes.T[::-1], np.maximum(spectrum[::-1], 1e-16)]
+    fields = [single(array).copy() for array in arrays]
+    return Nodes._make([*fields, len(prior) + 1])
 
 
 def _groups(signals: np.ndarray, alike: float) -> np.ndarray:

@@ -23,7 +23,7 @@ class Noise:
     shared: np.ndarray  # the std at the lowest b, as a share of the signal
     shared_high: np.ndarray  # and at the highest, where pulsation and anisotropy add to it
     freedom: float  # the number of samples of a voxel's own that this knowledge is worth
-    correlation: tuple[float, float, float] = (0.0, 0.0, 0.0)  # thermal, one voxel along each axis
+    correlation: tuple[float, ...] = (0.0, 0.0, 0.0)  # thermal, one voxel along each axis
 
     def where(self, take: Any) -> "Noise":
         """With `take` applied to each map, as to choose or reshape voxels."""

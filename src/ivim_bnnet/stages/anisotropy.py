@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.methods.chunks import Table
 from ivim_bnnet.numerics.free_curve import project
 from ivim_bnnet.physics import tensor
@@ -33,7 +34,7 @@ def corrector(acquisition: Acquisition) -> Callable[[np.ndarray, np.ndarray], np
     if group.max() == acquisition.repeats.max():
         return None
     each = [tensor.along(tensor.departure(*one), *acquisition.directions.T) for one in np.eye(5)]
-    design = np.float32(-1e-3 * acquisition.bvals[:, None] * np.column_stack(each))
+    design = single(-1e-3 * acquisition.bvals[:, None] * np.column_stack(each))
     return partial(_correction, design, np.eye(group.max() + 1, dtype=np.float32)[group])
 
 

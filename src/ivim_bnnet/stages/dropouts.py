@@ -7,10 +7,12 @@ errors and the chance of each loss are found in turns (expectation maximisation)
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.corrections import Dropouts
 from ivim_bnnet.numerics.free_curve import log_modes, project
 from ivim_bnnet.physics.noise import Noise, bands
@@ -65,21 +67,36 @@ def make_patches(scan: Scan, noise: Noise) -> Patches:
     steps = [np.arange(len(p)) for p in places]
     near, wide = ([blur(s, s, width) for s in steps] for width in (_NEAR, _WIDE))
     return Patches(
-        gather, [*map(interpolation, sizes, places)], near, wide, np.float32(np.outer(*shares))
+        gather, [*map(interpolation, sizes, places)], near, wide, single(np.outer(*shares))
     )
 
 
-def leave_out_dropouts(scan: Scan) -> tuple[Scan, np.ndarray]:
-    """`scan` without its dropouts and with the shared errors in its `noise`, and the logarithm of
-    each volume's gain against the smooth curves."""
+def examine(scan: Scan) -> Slice:
+    """Every slice of a scan whose thermal noise is known, stacked on a new first axis."""
+    noise = scan.noise
+    assert noise is not None
+    work = partial(_examine, scan, noise, make_patches(scan, noise))
+    found = on_all_cores(work, range(len(as_planes(scan, scan.data))))
+    return Slice(*map(np.array, zip(*found, strict=True)))
+
+
+def gains(found: Slice) -> np.ndarray:
+    """The logarithm of each volume's signal over the smooth curves; NaN where none counts."""
+    residual, weight = found.by_volume.sum(axis=0)
+    return np.where(weight > 0, residual / (weight + 1e-20), np.nan)
+
+
+def leave_out_dropouts(scan: Scan, found: Slice, reuse_weights: bool) -> Scan:
+    """`scan` without its dropouts, and with the shared errors in its `noise`.
+
+    `reuse_weights` gives up the scan's weights to the new one, which saves their memory.
+    """
     noise, measured = scan.noise, scan.corrections.noise
     assert noise is not None and measured is not None
-    patches, planes = make_patches(scan, noise), as_planes(scan, scan.data)
-    found = on_all_cores(lambda z: _examine(scan, noise, patches, z), range(len(planes)))
-    tissue, chance, shared, evidence, by_volume, deepest = map(np.array, zip(*found, strict=True))
-    residual, weight = by_volume.sum(axis=0)
+    tissue, chance, shared, evidence, _, deepest = found
     if not tissue.any():
-        return scan, residual
+        return scan
+    patches = make_patches(scan, noise)
 
     # Where a patch says little, the scan as a whole decides. This is worth ten samples.
     overall = shared.sum(axis=(0, 2, 3)) / (evidence.sum(axis=(0, 2, 3)) + 1e-20)
@@ -96,14 +113,17 @@ def leave_out_dropouts(scan: Scan) -> tuple[Scan, np.ndarray]:
     lost = chance > _LOST
     weights = scan.weights
     if lost.any():
+        if weights is None:
+            weights = np.ones_like(scan.data, np.float32)
         weights = (
-            np.ones_like(scan.data, np.float32) if weights is None else weights.copy(order="K")
+            weights.view() if reuse_weights or scan.weights is None else weights.copy(order="K")
         )
+        weights.setflags(write=True)
 
         def leave_out(plane: np.ndarray, chance: np.ndarray, lost: np.ndarray) -> None:
             hit = np.flatnonzero(lost.any(axis=(1, 2)))
             if hit.size:
-                plane[hit] *= apply(patches.scatter, np.float32(chance[hit])) <= _LOST
+                plane[hit] *= apply(patches.scatter, single(chance[hit])) <= _LOST
 
         on_all_cores(leave_out, as_planes(scan, weights), chance, lost)
     counts, areas = lost.sum(axis=(2, 3)), tissue.sum(axis=(1, 2))
@@ -114,8 +134,7 @@ def leave_out_dropouts(scan: Scan) -> tuple[Scan, np.ndarray]:
     )
     measured = replace(measured, shared=float(np.median(sizes.mean(axis=1)[tissue])))
     corrections = replace(scan.corrections, noise=measured, dropouts=dropouts)
-    gains = np.where(weight > 0, residual / (weight + 1e-20), np.nan)
-    return replace(scan, weights=weights, noise=noise, corrections=corrections), gains
+    return replace(scan, weights=weights, noise=noise, corrections=corrections)
 
 
 def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
@@ -124,14 +143,14 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
         apply(patches.gather, as_planes(scan, x)[z]) for x in (noise.sigma, noise.floor)
     )
     # A voxel that is always zero was masked, and adds neither signal nor noise.
-    inside = np.float32(plane.any(axis=0))
+    inside = single(plane.any(axis=0))
     area = apply(patches.gather, inside) + 1e-6
     means, present = apply(patches.gather, plane) / area, np.ones((1, *area.shape), np.float32)
-    variance = sigma**2 * patches.thermal / area * np.float32(noise.levels[:, None, None] ** 2)
+    variance = sigma**2 * patches.thermal / area * single(noise.levels[:, None, None] ** 2)
     if scan.weights is not None:
         weights = as_planes(scan, scan.weights)[z]
         # A voxel's brightness stands in for its missing samples, so that gaps darken no patch.
-        have = np.float32(weights > 0)
+        have = single(weights > 0)
         gaps = np.flatnonzero(((1 - have) * inside).any(axis=(1, 2)))
         brightness = np.abs(plane).sum(axis=0) / (have.sum(axis=0) + 1e-6)
         present = np.ones_like(means)
@@ -163,12 +182,12 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
             np.zeros(volumes),
         )
     modes, unit = log_modes(scan.acquisition), of(peak)
-    floors = of(floor) / unit * np.float32(noise.floor_levels[:, None]) + 1e-6
+    floors = of(floor) / unit * single(noise.floor_levels[:, None]) + 1e-6
     centre = np.log(np.exp(2 * modes.centre) * (1 - np.minimum(floors, 0.9) ** 2) + floors**2) / 2
     # Signed data have no floor to keep the logarithm finite, so they get one.
     level = np.hypot(of(means), np.maximum(of(sigma) - of(floor), 1e-3 * unit)) / unit
     logs, variance, known = np.log(level) - centre, of(variance) / unit**2, of(present) > 0.5
-    near_area = of(apply(patches.near, np.float32(tissue)))
+    near_area = of(apply(patches.near, single(tissue)))
     ridge = 1 / modes.spectrum[:, None]
     shares = bands(scan.acquisition.bvals)
     ends, chance = np.full((2, cells.size), _START**2, np.float32), np.zeros_like(logs)
@@ -219,7 +238,8 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
     return Slice(
         tissue,
         on_grid(chance).astype(np.float16),
-        *sums,
+        sums[0],
+        sums[1],
         np.sum(by_volume, axis=2, dtype=float),
         deepest,
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.corrections import Missing
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Scan
@@ -34,8 +35,9 @@ def leave_out_missing(scan: Scan, bounds: bool) -> Scan:
     suspect = ~finite
     if limits is not None:
         suspect |= (ends[:, 2] > 0) | (ends[:, 1] == limits.top)
-    found = on_all_cores(lambda z: _inspect(planes[z], limits), np.flatnonzero(suspect))
-    found = {z: each for z, each in zip(np.flatnonzero(suspect), found, strict=True) if each}
+    slices = np.flatnonzero(suspect)
+    inspected = on_all_cores(lambda z: _inspect(planes[z], limits), slices)
+    found = {z: each for z, each in zip(slices, inspected, strict=True) if each}
     if not found:
         return scan
     data = scan.data.astype(np.float32)
@@ -46,7 +48,9 @@ def leave_out_missing(scan: Scan, bounds: bool) -> Scan:
         if limits is not None:
             plane[raised] = 0.75 * limits.least  # about the mean of magnitudes below a threshold
     tissue = len(scan.acquisition) * max(1, sum(on_all_cores(_count_tissue, as_planes(scan, data))))
-    absent, clipped, thresholded = (sum(counts for *_, counts in found.values()) / tissue).tolist()
+    absent, clipped, thresholded = np.sum(
+        [each[-1] / tissue for each in found.values()], axis=0
+    ).tolist()
     missing = Missing(min(absent, 1), min(clipped, 1), min(thresholded, 1), limits and limits.top)
     corrections = replace(scan.corrections, missing=missing)
     return replace(scan, data=data, weights=weights, corrections=corrections)
@@ -59,7 +63,7 @@ def _tissue(plane: np.ndarray) -> np.ndarray:
 
 
 def _count_tissue(plane: np.ndarray) -> int:
-    return np.count_nonzero(_tissue(plane))
+    return int(_tissue(plane).sum())
 
 
 def _limits(planes: np.ndarray, peaks: np.ndarray) -> _Limits:
@@ -71,7 +75,7 @@ def _limits(planes: np.ndarray, peaks: np.ndarray) -> _Limits:
     some = _finite(planes[:: max(1, len(planes) // 3), :, :: 1 + planes.shape[2] // 64])
     least = float(some[some > 0].min(initial=np.inf))
     at, above, twice = (
-        np.count_nonzero(x)
+        int(x.sum())
         for x in (some == least, (least < some) & (some < 1.9 * least), some == 2 * least)
     )
     rounded = min(at, twice) > 10 and not above
@@ -93,9 +97,9 @@ def _inspect(plane: np.ndarray, limits: _Limits | None) -> tuple[np.ndarray, ...
     if limits is not None:
         matrices = [blur(np.arange(n), np.arange(n), 1.2) for n in plane.shape[1:]]
         inside = plane.any(axis=0)  # a voxel that is always zero was masked
-        area = apply(matrices, np.float32(inside)) + 1e-6
+        area = apply(matrices, single(inside)) + 1e-6
         if (zero := (plane == 0) & inside & ~absent).any():
-            share = apply(matrices, np.float32(zero)) / area
+            share = apply(matrices, single(zero)) / area
             around = apply(matrices, np.abs(plane)) / (area * (1.001 - share))
             # Noise can take a sample below a threshold, or round it to zero, only in the dark.
             dark = around < (10 if limits.rounded else 3 * limits.threshold) * limits.least
@@ -105,7 +109,7 @@ def _inspect(plane: np.ndarray, limits: _Limits | None) -> tuple[np.ndarray, ...
             raised, absent = cut & ~crowded, absent | filled & ~cut
             lost |= filled | crowded
         if limits.top is not None and (clipped := plane >= limits.top).any():
-            crowded = apply(matrices, np.float32(clipped)) > _CROWDED
+            crowded = apply(matrices, single(clipped)) > _CROWDED
             # A voxel that is clipped again and again may lie far above the level.
             lost |= crowded & (plane > 0.7 * limits.top) | clipped & (clipped.sum(axis=0) > 1)
     if not (lost.any() or raised.any() or clipped.any()):

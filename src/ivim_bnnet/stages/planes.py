@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.scan import Grid, Scan
 
 
@@ -31,12 +32,12 @@ def blur(targets: np.ndarray, sources: np.ndarray, width: float) -> np.ndarray:
     # The limit keeps products out of float32's subnormal range, where arithmetic is slow.
     weights = np.exp(distance.min(axis=1, keepdims=True) - distance)
     weights[weights < 1e-5] = 0
-    return np.float32(weights / weights.sum(axis=1, keepdims=True))
+    return single(weights / weights.sum(axis=1, keepdims=True))
 
 
 def interpolation(count: int, sources: np.ndarray) -> np.ndarray:
     """(count, sources): linear interpolation at 0, 1, ... from rising positions."""
-    return np.float32([np.interp(np.arange(count), sources, one) for one in np.eye(len(sources))]).T
+    return single([np.interp(np.arange(count), sources, one) for one in np.eye(len(sources))]).T
 
 
 def apply(matrices: list[np.ndarray], values: np.ndarray) -> np.ndarray:

@@ -8,11 +8,12 @@ import numpy as np
 
 from ivim_bnnet.analysis.regions.pooling import MeanCurve, mean_curve
 from ivim_bnnet.analysis.regions.scatter import weigh_curves
+from ivim_bnnet.arrays import single
 from ivim_bnnet.methods.chunks import Table
 from ivim_bnnet.methods.contract import Problem, Solver
 from ivim_bnnet.methods.settings import Settings
-from ivim_bnnet.numerics.curves import Samples
 from ivim_bnnet.numerics.nodes import make_nodes
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model
@@ -76,9 +77,9 @@ def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
         coils = 1.0 if noise is None else noise.coils
         signals, weights, sigma = weigh_curves(curves, scan, coils)
         of_means = Noise(
-            sigma=np.float32(sigma),
+            sigma=single(sigma),
             levels=ones,
-            floor=np.float32(curves.floor),
+            floor=single(curves.floor),
             floor_levels=ones if noise is None else noise.floor_levels,
             coils=coils,
             floor_doubt=_OWN_FLOOR_DOUBT if noise is None else noise.floor_doubt,
@@ -87,7 +88,7 @@ def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
             freedom=_FREEDOM if noise else 0.0,
         )
         solver = _solver(scan.acquisition, fit.model, prior, fit.noise, level)
-        found = solver.solve(Samples(np.float32(signals), np.float32(weights), of_means))
+        found = solver.solve(Samples(single(signals), single(weights), of_means))
     results, (rows, columns) = [], np.triu_indices(len(fit.model.names), 1)
     for i, curve in enumerate(each):
         estimate, std, low, high = (x[:, i].astype(float) for x in found[:4])

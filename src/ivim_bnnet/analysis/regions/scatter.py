@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.analysis.regions.pooling import MeanCurve
+from ivim_bnnet.arrays import single
 from ivim_bnnet.numerics.free_curve import project, signal_modes
 from ivim_bnnet.physics.noise import bands
 from ivim_bnnet.scan import Scan
@@ -45,7 +46,7 @@ def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarra
     modes, labels = signal_modes(acquisition), acquisition.repeats
     repeats = np.eye(labels.max() + 1)[labels]
     ridge = 1e-4 / modes.spectrum[:, None]  # for a first curve, with noise of 1% of its length
-    curve = np.abs(project(modes.basis, signal.T, np.float32(known.T), ridge)[0].T)
+    curve = np.abs(project(modes.basis, signal.T, single(known.T), ridge)[0].T)
     near_floor = relative_variance(curve, curves.floor[:, None] / unit + 1e-9, coils)
     thermal = near_floor * curves.thermal
     thermal /= unit**2 if measured else 1e4 * thermal.mean(axis=1, keepdims=True)

@@ -5,13 +5,15 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.networks.calibrated.inputs import around_peak, steps_for
 from ivim_bnnet.networks.calibrated.proposal import degrees_of_freedom
 from ivim_bnnet.numerics.backend import tiled
-from ivim_bnnet.numerics.curves import Curves, Samples
+from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.laplace import Atlas, make_atlas
 from ivim_bnnet.numerics.small_matrices import solve_lower
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model, Role
@@ -32,13 +34,13 @@ def examples(
     # Mostly what voxels have, and some of what the means of regions do.
     snr = np.exp(rng.uniform(np.log(1.5), np.where(rng.random(GROUP) < 0.75, 5, 8)))
     clean = model.signal(acquisition, truth)
-    clean *= np.float32(snr * (rng.random(GROUP) > 0.05) / clean.max(axis=1))[:, None]
+    clean *= single(snr * (rng.random(GROUP) > 0.05) / clean.max(axis=1))[:, None]
     kind = rng.choice(["gaussian", "rician"], p=[0.25, 0.75])
     noise, coils = None, 1
     if rng.random() < 0.5:  # measured from a scan
         coils, ones = rng.choice([1, 1, 1, 2, 8]), np.ones(len(acquisition))
         sigma, freedom = np.ones(GROUP, np.float32), np.exp(rng.uniform(2, 6))
-        shared = np.float32(rng.exponential(0.04, GROUP) * (rng.random() < 0.5))
+        shared = single(rng.exponential(0.04, GROUP) * (rng.random() < 0.5))
         clean = add_noise(clean, clean * shared[:, None], "gaussian", rng)
         floor = sigma * magnitude.coils(coils).power ** -0.5
         noise = Noise(sigma, ones, floor, ones, coils, 0, shared, shared, freedom)
@@ -47,7 +49,7 @@ def examples(
     design, curves = condense(Samples(signals, None, noise))
     if curves.floor is None:  # a floor too low to matter lets one kernel serve all groups
         curves = curves._replace(floor=np.full_like(curves.means, 1e-5))
-    latent = np.float32(np.log(units / (1 - units)))
+    latent = single(np.log(units / (1 - units)))
     found = _in_frame(design, make_atlas(design), (curves._replace(sway=None), latent))
     dof = degrees_of_freedom(len(acquisition), design.size)
     return np.insert(found, design.size, dof, axis=0)
@@ -69,7 +71,7 @@ def random_acquisition(model: Model, rng: np.random.Generator, most: int) -> Acq
     copies = 1 + ("te" in model.columns) * rng.integers(1, 4) + ("cvals" in model.columns)
     copies *= rng.integers(6, 13) if "bvecs" in model.columns else 1
     least = min(len(model.parameters) + 1, 5)
-    count = rng.integers(least, max(least, min(most // copies, 20)) + 1)
+    count = rng.integers(least, np.clip(most // copies, least, 20) + 1)
     top = model.max_b * rng.uniform(0.4, 1)
     shells = top * np.linspace(0, 1, count) ** rng.uniform(1.5, 4) * rng.uniform(0.8, 1, count)
     shells[0] = 0 if rng.random() < 0.85 else shells[1] / 2

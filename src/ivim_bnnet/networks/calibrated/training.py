@@ -31,6 +31,8 @@ from ivim_bnnet.physics.priors import Prior, resolve_prior
 
 Array = jax.Array
 _LEARNING_RATE, _BATCH, _MASKS = 6e-3, 256, 2
+# Steps and priors, for the model that most fits use and for the one with the longest ridges.
+_EFFORT = {"biexp": (100_000, 12), "triexp": (50_000, 5)}
 _STRIDE = 500  # steps between updates of the progress bar
 
 
@@ -57,8 +59,7 @@ def train_calibrated(
 def train_shipped(model: Model) -> Network:
     """A network for every protocol and prior. Half of its examples have the `broad` one."""
     rng = np.random.default_rng(0)
-    # The larger networks take three times as long for each step, and for each prior.
-    steps, priors = (100_000, 12) if len(model.parameters) <= 3 else (50_000, 5)
+    steps, priors = _EFFORT.get(model.name, (20_000, 3))
     named = [resolve_prior(name, model) for name in ("broad", "paper")]
     chosen = [*named, *(random_prior(model, rng) for _ in range(priors - 2))]
     rows = 16 if len(model.parameters) <= 3 and not model.columns else 64 if model.columns else 20

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.methods.chunks import Table
 from ivim_bnnet.numerics.free_curve import project, signal_modes
 from ivim_bnnet.scan import Scan
@@ -29,10 +30,10 @@ def weigh_noise(scan: Scan) -> Scan:
     assert noise is not None and scan.noise is not None
     values = signals.T / noise.sigma
     weight = np.ones_like(values) if weights is None else weights.T
-    floor = noise.floor / noise.sigma * np.float32(noise.floor_levels[:, None]) + 1e-6
+    floor = noise.floor / noise.sigma * single(noise.floor_levels[:, None]) + 1e-6
     ridge = 1 / (modes.spectrum[:, None] * ((values**2).sum(axis=0) + 1))
     levels, shared = (
-        np.float32(noise.levels[:, None]),
+        single(noise.levels[:, None]),
         noise.shared_variance(scan.acquisition.bvals),
     )
     fitted, _ = project(modes.basis, values, weight / levels**2, ridge)

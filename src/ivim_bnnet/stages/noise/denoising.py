@@ -14,7 +14,7 @@ _MOST_TILES = 500
 
 def is_denoised(tiles: Tiles, modes: Modes, white: np.ndarray, weight: np.ndarray) -> bool:
     """For tiles in tissue. `white` is their residuals over their std, times √`weight`."""
-    some = slice(None, None, 1 + len(tiles.index) // _MOST_TILES)
+    some = slice(None, None, 1 + len(tiles.cells) // _MOST_TILES)
     values = tiles.values[..., some]
     if len(values) < 6:  # too few to filter across
         return False

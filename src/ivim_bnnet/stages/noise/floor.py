@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.stages.noise.air import Air
@@ -108,7 +109,7 @@ def _cost(
     variance = np.average(scatter, axis=0, weights=weight) + 1e-20
     by_volume: np.ndarray | float = 1.0
     for _ in range(4):
-        level = np.float32(floor.ratio * floor_levels[:, None]) * np.sqrt(variance)
+        level = single(floor.ratio * floor_levels[:, None]) * np.sqrt(variance)
         expected = variance * relative_variance(signal, level, floor.coils) + (extra * signal) ** 2
         if uneven:
             by_volume = np.average(scatter / expected, axis=1, weights=weight)[:, None] + 1e-9

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.corrections import MeasuredNoise
 from ivim_bnnet.numerics.free_curve import Modes, project, signal_modes
 from ivim_bnnet.physics.acquisition import Acquisition
@@ -35,7 +36,7 @@ def measure_noise(scan: Scan, magnitudes: bool) -> Scan:
     """`scan` with its `noise`, but for the shared errors. It gets none if it is too small, or has
     too few volumes, to show any."""
     tiles = cut_tiles(scan)
-    if tiles is None or tiles.index.size < _FEWEST_TILES:
+    if tiles is None or tiles.cells.size < _FEWEST_TILES:
         return scan
     missing = scan.corrections.missing
     # A threshold leaves only the brightest samples of air.
@@ -105,7 +106,7 @@ class _Variances:
             acquisition.averages,
         )
         self.tiles, self.present = _fill_gaps(tiles, self.modes)
-        self.in_air = np.isin(np.arange(len(tiles.index)), air.tiles if air else [])
+        self.in_air = np.isin(np.arange(len(tiles.cells)), air.tiles if air else [])
         self.levels = self.floor_levels = np.ones(len(acquisition))
         if air is not None:
             self.levels, self.floor_levels = air.levels, air.floor_levels
@@ -115,18 +116,18 @@ class _Variances:
         self.floor = self.choices[0][0] if magnitudes else floors.NO_FLOOR
         self.signal = np.abs(self.tiles.means) * ~self.in_air
         self.halves = _halves(self.tiles)
-        self.trust = np.float32(self.present > 0)
+        self.trust = single(self.present > 0)
         # From below: tissue is first allowed every freedom, and then only what the noise leaves.
-        self.sigma2 = np.full(len(tiles.index), _NO_NOISE**2, np.float32)
+        self.sigma2 = np.full(len(tiles.cells), _NO_NOISE**2, np.float32)
 
     def _by_level(self) -> np.ndarray:
-        return np.float32(self.levels[:, None] ** 2) * np.maximum(self.present, 1e-3)
+        return single(self.levels[:, None] ** 2) * np.maximum(self.present, 1e-3)
 
     def expected(self) -> np.ndarray:
         """The variance over sigma²."""
         if not self.floor.ratio:
             return self._by_level()
-        level = np.float32(self.floor.ratio * self.floor_levels[:, None]) * np.sqrt(self.sigma2)
+        level = single(self.floor.ratio * self.floor_levels[:, None]) * np.sqrt(self.sigma2)
         # Two halves stand for a tile's voxels, in case it mixes bright ones and dark ones.
         near = floors.relative_variance(self.signal * self.halves[:, None], level, self.floor.coils)
         return self._by_level() * near.mean(axis=0)
@@ -140,7 +141,7 @@ class _Variances:
         for _ in range(3):
             ratios, weight = self.scatter / self.expected(), kept**2 * self.trust
             self.sigma2 = (ratios * weight).sum(axis=0) / (weight.sum(axis=0) + 1e-9) + _NO_NOISE**2
-            self.trust = np.float32((ratios < _OUTLYING * self.sigma2) & (self.present > 0))
+            self.trust = single((ratios < _OUTLYING * self.sigma2) & (self.present > 0))
         self.weight = kept**2 * self.trust
 
     def update_levels(self) -> None:
@@ -166,14 +167,16 @@ class _Variances:
         )
         dark = np.union1d(*np.argsort([-nearness.max(axis=0), -nearness.std(axis=0)])[:, :300])
         weight = self.weight * self.detail.clean * ~self.in_air + 1e-6
-        cells = (x[:, dark] for x in (self.signal, self.scatter / self._by_level(), weight))
+        signal, scatter = self.signal[:, dark], (self.scatter / self._by_level())[:, dark]
         uneven = bool(self.levels.min() < 0.8 and not self.in_air.any())
-        self.floor = floors.choose_floor(self.choices, *cells, self.floor_levels, uneven)
+        self.floor = floors.choose_floor(
+            self.choices, signal, scatter, weight[:, dark], self.floor_levels, uneven
+        )
 
 
 def _halves(tiles: Tiles) -> np.ndarray:
     """(2, T): the mean brightness of each tile's darker and brighter voxels, over that of all."""
-    voxels = np.sort(np.abs(tiles.values.mean(axis=0)).reshape(-1, len(tiles.index)), axis=0)
+    voxels = np.sort(np.abs(tiles.values.mean(axis=0)).reshape(-1, len(tiles.cells)), axis=0)
     return voxels.reshape(2, -1, voxels.shape[1]).mean(axis=1) / (voxels.mean(axis=0) + 1e-20)
 
 
@@ -188,12 +191,12 @@ def _fill_gaps(tiles: Tiles, modes: Modes) -> tuple[Tiles, np.ndarray]:
         used = modes.spectrum > 1e-6
         some, have = values[:, gaps], known[:, gaps]
         fitted, _ = project(
-            modes.basis[:, used], some, np.float32(have), 1e-4 / modes.spectrum[used, None]
+            modes.basis[:, used], some, single(have), 1e-4 / modes.spectrum[used, None]
         )
         values[:, gaps] = np.where(have, some, fitted)
     present = ((tiles.weights > 0) / np.maximum(tiles.weights, 0.1)).mean(axis=(1, 2))
     present *= np.count_nonzero(tiles.weights, axis=(1, 2)) > 0.6 * tiles.weights[0, ..., 0].size
-    return tiles._replace(values=values.reshape(tiles.values.shape)), np.float32(present)
+    return tiles._replace(values=values.reshape(tiles.values.shape)), single(present)
 
 
 def _correlation(tiles: Tiles, white: np.ndarray) -> tuple[list[float], float]:
@@ -206,7 +209,7 @@ def _correlation(tiles: Tiles, white: np.ndarray) -> tuple[list[float], float]:
     plateau = float(max(1.0, far.mean())) if near.mean() < 0.55 else 1.0
     in_plane = np.clip(1 - near / np.maximum(middle, plateau), 0, 0.95).tolist()
     per_slice = len(tiles.places[1]) * len(tiles.places[2])
-    _, below, above = np.intersect1d(tiles.index + per_slice, tiles.index, return_indices=True)
+    _, below, above = np.intersect1d(tiles.cells + per_slice, tiles.cells, return_indices=True)
     both = white[..., below].any(axis=(0, 1, 2)) & white[..., above].any(axis=(0, 1, 2))
     through = 0.0
     if both.sum() >= _FEWEST_TILES and np.diff(tiles.places[0]).max() == 1:
@@ -227,7 +230,7 @@ def _map(
 
     def spread(values: np.ndarray) -> np.ndarray:
         whole = np.zeros(grid, np.float32)
-        whole.flat[tiles.index] = values
+        whole.flat[tiles.cells] = values
         return apply(smooth, whole)
 
     # In logarithms, less their bias. Tiles on moving edges only ever scatter too much.
@@ -236,10 +239,10 @@ def _map(
     weight, overall = error**-2, np.median(logs[freedom > 3])
     for _ in range(4):
         level = overall + spread(weight * (logs - overall)) / (spread(weight) + 1e-3)
-        above = np.maximum(logs - level.flat[tiles.index], 0) / (3 * error)
+        above = np.maximum(logs - level.flat[tiles.cells], 0) / (3 * error)
         weight = error**-2 / (1 + above**4)
     sigma = np.empty(scan.shape, np.float32, order="F" if np.isfortran(scan.data) else "C")
     planes = as_planes(scan, sigma)
-    coarse = np.float32(np.exp(level / 2) * tiles.unit)
+    coarse = single(np.exp(level / 2) * tiles.unit)
     planes[:] = apply([*map(interpolation, planes.shape, tiles.places)], coarse)
-    return sigma, coarse.flat[tiles.index]
+    return sigma, coarse.flat[tiles.cells]

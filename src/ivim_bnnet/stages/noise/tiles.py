@@ -24,7 +24,7 @@ class Tiles(NamedTuple):
     weights: np.ndarray | None  # as `values`
     unit: float  # of `values`
     places: list[np.ndarray]  # of the grid's centres on each axis of `as_planes`, in voxels
-    index: np.ndarray  # (T,): on that grid
+    cells: np.ndarray  # (T,): on that grid
 
     @property
     def means(self) -> np.ndarray:
@@ -35,7 +35,7 @@ class Tiles(NamedTuple):
         """Some of the tiles."""
         weights = None if self.weights is None else self.weights[..., which]
         return self._replace(
-            values=self.values[..., which], weights=weights, index=self.index[which]
+            values=self.values[..., which], weights=weights, cells=self.cells[which]
         )
 
 
@@ -46,7 +46,7 @@ def cut_tiles(scan: Scan) -> Tiles | None:
         return None
     stride = SIDE * min(max(1, math.isqrt(planes.size // _SAMPLES)), 3)
     starts = [np.arange((n - SIDE) % stride // 2, n - SIDE + 1, stride) for n in planes.shape[2:]]
-    slices = np.arange(len(planes))[:: 1 + planes.size // (36 * _SAMPLES // 2)]
+    slices = np.arange(len(planes))[:: 1 + planes.size // (40 * _SAMPLES)]
     rows, columns = (start + np.arange(SIDE)[:, None] for start in starts)
 
     def gather(planes: np.ndarray) -> np.ndarray:
