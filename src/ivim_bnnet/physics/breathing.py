@@ -103,7 +103,8 @@ def _patterns(
     def uneven() -> np.ndarray:
         """A few long waves, of std 1."""
         waves = rng.normal(0, 2, (4, 3)) * [1, 1, 0.4]
-        return sum(np.cos(a * x + b * y + c * z + rng.uniform(0, 7)) for a, b, c in waves) / 2**0.5
+        parts = [np.cos(a * x + b * y + c * z + rng.uniform(0, 7)) for a, b, c in waves]
+        return np.sum(parts, axis=0) / 2**0.5
 
     front = (y + 1) / 2  # the back lies on the table
     return np.array(

@@ -23,8 +23,8 @@ _SIGNIFICANT = 6.0  # standard deviations, which no volume of a long still scan 
 
 def shows_motion(stack: Stack) -> bool:
     """True if some volume is shifted against the others, surely and by enough to matter."""
-    depth = len(stack.data)
-    count = min(depth, max(_SLICES, _PIXELS // np.prod(stack.data.shape[2:])))
+    depth, _, rows, columns = stack.data.shape
+    count = min(depth, max(_SLICES, _PIXELS // (rows * columns)))
     side = _SIDE / min(count, _SLICES) ** 0.25
     if min(stack.grid(side)[0]) < 2 * _FEWEST_BLOCKS * _BLOCK:
         return False
@@ -83,9 +83,8 @@ def _blocks(stack: Stack, z: int, side: float) -> tuple[np.ndarray, ...]:
     energy = (pattern**2).sum(-1, keepdims=True) + 1e-12
     gain = values @ pattern.mT / energy
     slopes = slopes - slopes @ pattern.mT / energy * pattern
-    misfit = np.maximum(
-        np.einsum("...p,...p->...", values, values)[..., None] - gain**2 * energy, 0
-    )
+    squares = np.einsum("...p,...p->...", values, values)[..., None]
+    misfit = np.maximum(squares - gain**2 * energy, 0)
     weight = 1 / (misfit + misfit.mean((0, 1)) + 1e-9)
     if there is not None:
         weight *= _in_blocks(there).all(-1, keepdims=True)
@@ -97,11 +96,9 @@ def _blocks(stack: Stack, z: int, side: float) -> tuple[np.ndarray, ...]:
 
 
 def _mean(images: np.ndarray, there: np.ndarray | None) -> np.ndarray:
-    return (
-        images.mean(0)
-        if there is None
-        else (images * there).sum(0) / there.sum(0).clip(1).astype(np.float32)
-    )
+    if there is None:
+        return images.mean(0)
+    return (images * there).sum(0) / there.sum(0, np.float32).clip(1)
 
 
 def _in_blocks(images: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ _MEAN = np.float32(3)  # the variance of the local mean, over that of the detail
 _BATCH = 128
 _POLE = 3**0.5 - 2  # of the filter that gives a cubic spline's coefficients
 # The covariance of those coefficients at lags 0 to 3, for samples of white noise.
-_C0, _C1, _C2, _C3 = np.float32([3 * _POLE**k * (k + 2 / 3**0.5) for k in range(4)])
+_C0, _C1, _C2, _C3 = (np.float32(3 * _POLE**k * (k + 2 / 3**0.5)) for k in range(4))
 
 
 @inline

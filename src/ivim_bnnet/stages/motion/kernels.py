@@ -23,7 +23,7 @@ def compiled(function: Callable[..., Any]) -> Any:
 def cell(position: Any, length: int) -> tuple[Any, Any, Any]:
     """The grid points on both sides of a position, held to the grid, and the second's share."""
     held = min(max(np.float32(position), ZERO), np.float32(length - 1))
-    low = np.uint32(held)
+    low: Any = np.uint32(held)
     return low, np.uint32(min(low + 1, length - 1)), held - np.float32(low)
 
 

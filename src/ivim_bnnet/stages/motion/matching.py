@@ -29,9 +29,8 @@ class Template(NamedTuple):
     def of(cls, image: np.ndarray, thickness: float, blur: float) -> "Template":
         """From an image (z, y, x), by a cubic spline along z, after a `blur` in mm along it."""
         variance = smooth((image - smooth(image)) ** 2)
-        flat = (
-            _FLAT * float(np.median(variance[image >= image.mean() - abs(image.mean()) / 2])) + 1e-9
-        )
+        tissue = image >= image.mean() - abs(image.mean()) / 2
+        flat = _FLAT * float(np.median(variance[tissue])) + 1e-9
         if len(image) == 1:
             return cls(np.stack([image, 0 * image], -1), flat)
         slices = np.arange(len(image))
