@@ -49,6 +49,12 @@ class Match(NamedTuple):
     gain: np.ndarray  # (volumes, y, x): its change with the template's value
     gradient: np.ndarray  # (volumes, 3, y, x): its change with a displacement in mm
 
+    @classmethod
+    def room(cls, depth: int, volumes: int, shape: tuple[int, int]) -> list["Match"]:
+        """For all slices, in a few large arrays: many small ones would stay with the process."""
+        residuals, gains = np.empty((2, depth, volumes, *shape), np.float32)
+        return list(map(cls, residuals, gains, np.empty((depth, volumes, 3, *shape), np.float32)))
+
 
 def match(
     images: np.ndarray,
@@ -57,7 +63,8 @@ def match(
     shifts: np.ndarray,
     z: int,
     spacing: np.ndarray,
-) -> Match:
+    out: Match,
+) -> None:
     """Compare slice `z`, (volumes, y, x), with the template at `shifts` in voxels."""
     seen = np.empty((2, *images.shape), np.float32)
     look_up(template.layers, shifts, z, _FINER, seen)
@@ -79,8 +86,7 @@ def match(
     precision = smooth(weight * gain) + 1e-6
     offset = smooth(weight * (mean - gain * model_mean))
     pull = smooth(weight) * images - precision * model - offset
-    root = np.sqrt(precision)
+    root = np.sqrt(precision, out=out.gain)
+    np.divide(pull, root, out=out.residual)
     detail, slope = seen - local  # the offset takes up what is smooth
-    slopes = gradient(detail, slope, spacing)
-    slopes *= root[:, None]
-    return Match(pull / root, root, slopes)
+    np.multiply(gradient(detail, slope, spacing), root[:, None], out=out.gradient)

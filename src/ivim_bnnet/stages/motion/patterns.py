@@ -29,10 +29,10 @@ class Patterns(NamedTuple):
             fields[0, 2], fields[0, 5] = (y, -x, 0 * x), (x, y, 0 * x)
         return cls(np.zeros((depth, volumes, _COUNT), np.float32), _START_MM * fields)
 
-    def shifts(self, z: int, spacing: np.ndarray) -> np.ndarray:
+    def shifts(self, z: int, spacing: np.ndarray, volumes: slice = slice(None)) -> np.ndarray:
         """The displacement of slice `z` in voxels, (volumes, 3, y, x)."""
         fields = self.fields[z] / spacing[:, None, None].astype(np.float32)
-        return np.tensordot(self.amplitudes[z], fields, 1)
+        return np.tensordot(self.amplitudes[z, volumes], fields, 1)
 
     def mixed(self, matrix: np.ndarray) -> "Patterns":
         """The same motion, with the amplitudes multiplied by `matrix`."""

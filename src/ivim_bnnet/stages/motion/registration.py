@@ -41,9 +41,15 @@ class _Level:
     def __init__(self, stack: Stack, side: float) -> None:
         self.stack, self.slices = stack, range(len(stack.data))
         self.shape, self.spacing = stack.grid(side)
-        parts = on_all_cores(lambda z: stack.coarse(z, self.shape), self.slices)
-        self.images, self.there = np.stack([p[0] for p in parts]), [p[1] for p in parts]
+        self.images = np.empty((*stack.data.shape[:2], *self.shape), np.float32)
+
+        def load(z: int) -> np.ndarray | None:
+            self.images[z], there = stack.coarse(z, self.shape)
+            return there
+
+        self.there = on_all_cores(load, self.slices)
         self.images /= np.abs(self.images).mean((0, 2, 3))[:, None, None] + np.float32(1e-30)
+        self.matches = Match.room(len(self.slices), len(stack.bvals), self.shape)
 
     def first_template(self, patterns: Patterns) -> np.ndarray:
         """The mean of the volumes, each put where `patterns` says."""
@@ -61,32 +67,31 @@ class _Level:
         """Better patterns, and a better `image` of the template. `blur` is in mm along z."""
         template = Template.of(image, self.spacing[2], blur)
 
-        def compare(z: int) -> tuple[Match, np.ndarray, np.ndarray]:
-            shifts = patterns.shifts(z, self.spacing)
-            found = match(self.images[z], self.there[z], template, shifts, z, self.spacing)
+        def compare(z: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            shifts, found = patterns.shifts(z, self.spacing), self.matches[z]
+            match(self.images[z], self.there[z], template, shifts, z, self.spacing, found)
             effects = np.einsum("vayx,kayx->vkyx", found.gradient, patterns.fields[z])
             effects = effects.reshape(*effects.shape[:2], -1)
             pull = effects @ found.residual.reshape(len(effects), -1, 1)
-            return found, effects @ effects.mT, pull[..., 0]
+            energy = np.einsum("vayx,vayx->v", found.gradient, found.gradient).astype(float) + 1e-9
+            return energy / energy.mean(), effects @ effects.mT, pull[..., 0]
 
-        matches, precision, pull = zip(*on_all_cores(compare, self.slices), strict=True)
-        amplitudes = next_amplitudes(patterns.amplitudes, np.array(precision), np.array(pull))
+        share, precision, pull = map(
+            np.array, zip(*on_all_cores(compare, self.slices), strict=True)
+        )
+        amplitudes = next_amplitudes(patterns.amplitudes, precision, pull)
         steps = patterns._replace(amplitudes=amplitudes - patterns.amplitudes)
         moved = patterns._replace(amplitudes=amplitudes).whitened()
-        share = np.array(
-            [np.einsum("vayx,vayx->v", m.gradient, m.gradient) for m in matches], float
-        )
-        share = (share + 1e-9) / (share + 1e-9).mean(1, keepdims=True)
         separated = fields.separate(moved, share, self.stack, self.spacing)
 
         def gather(z: int) -> tuple[Slab, np.ndarray, np.ndarray]:
-            residual, gain, gradient = matches[z]
+            residual, gain, gradient = self.matches[z]
             residual -= np.einsum("vayx,vayx->vyx", gradient, steps.shifts(z, np.ones(3)))
             slab = self._spread(gain * residual, gain * gain, moved, z)
             return slab, *fields.equations(separated, z, gradient, residual)
 
-        slabs, precision, pull = zip(*on_all_cores(gather, self.slices), strict=True)
-        new = fields.next_fields(separated, np.array(precision), np.array(pull), self.spacing)
+        slabs, precisions, pulls = zip(*on_all_cores(gather, self.slices), strict=True)
+        new = fields.next_fields(separated, np.array(precisions), np.array(pulls), self.spacing)
         return new.whitened(), image + self._mean(list(slabs), 0.05)
 
     def _spread(self, values: np.ndarray, weights: np.ndarray, patterns: Patterns, z: int) -> Slab:

@@ -5,6 +5,7 @@ they then lie at uneven heights, and even out of order, so they are kriged.
 """
 
 import functools
+from itertools import product
 
 import numpy as np
 from scipy.ndimage import spline_filter1d
@@ -20,6 +21,7 @@ from ivim_bnnet.stages.motion.stack import Stack
 # or twice that share of the image's mean. Less may be noise, or a lesion that shows at one b only.
 _EDGE = 0.03
 _BRIGHTEST = 4.0  # times a volume's usual gain: a bound for where the anatomy is empty
+_VOLUMES = 8  # at a time, which the processor's cache holds
 
 
 def resample(
@@ -30,26 +32,30 @@ def resample(
     lifts = np.empty(stack.data.shape, np.float16)
     goals = np.zeros((depth, 3, rows, columns), np.float32)
     if reference is not None:
-        own = patterns._replace(amplitudes=patterns.amplitudes[:, [reference]])
-        goals = np.concatenate([own.shifts(z, stack.spacing) for z in range(depth)])
+        own = slice(reference, reference + 1)
+        goals = np.concatenate([patterns.shifts(z, stack.spacing, own) for z in range(depth)])
     levels = np.arange(depth, dtype=np.float32)[:, None]
     goal_levels = levels[:, 0] + goals[:, 2].mean((1, 2))
 
-    def within(z: int) -> tuple[np.ndarray, bool]:
-        images = stack.filled(z)[0].copy()  # the scan's own are read-only, another type to Numba
+    def within(z: int, first: int) -> None:
+        some = slice(first, first + _VOLUMES)
+        images = stack.filled(z, some)[0].copy()  # read-only arrays would be compiled for anew
         variances = np.ones_like(images)  # 0 where missing
         if stack.weights is not None:
-            variances[:] = (there := stack.weights[z] > 0) / np.where(there, stack.weights[z], 1)
-        shifts, out = patterns.shifts(z, stack.spacing), np.empty((3, rows, columns), np.float32)
+            given = stack.weights[z, some]
+            variances[:] = (given > 0) / np.where(given > 0, given, 1)
+        shifts = patterns.shifts(z, stack.spacing, some)
         splines = planes.apply([_prefilter(rows), _prefilter(columns)], images)
-        for v in range(volumes):
-            goal = goals[np.abs(goal_levels - z - shifts[v, 2].mean()).argmin()]
-            interpolation.in_plane(images[v], splines[v], variances[v], shifts[v], goal, out)
-            data[z, v], weights[z, v], lifts[z, v] = out
-        return np.abs(images).mean((1, 2)), images.min() < 0
+        out = np.empty((3, rows, columns), np.float32)
+        for n in range(len(images)):
+            goal = goals[np.abs(goal_levels - z - shifts[n, 2].mean()).argmin()]
+            interpolation.in_plane(images[n], splines[n], variances[n], shifts[n], goal, out)
+            data[z, first + n], weights[z, first + n], lifts[z, first + n] = out
+        means[z, some], lowest[z, some] = np.abs(images).mean((1, 2)), images.min((1, 2))
 
-    means, signed = zip(*on_all_cores(within, range(depth)), strict=True)
-    brightness = np.mean(means, 0) + np.float32(1e-30)
+    means, lowest = np.empty((2, depth, volumes), np.float32)
+    on_all_cores(within, *zip(*product(range(depth), range(0, volumes, _VOLUMES)), strict=True))
+    brightness, signed = means.mean(0) + np.float32(1e-30), lowest.min() < 0
     unit = brightness.mean()
 
     def through(y: int) -> None:
@@ -60,7 +66,7 @@ def resample(
         values, worth = _along_columns(
             values / unit, variances, heights + levels, goals[:, 2, y] + levels, brightness / unit
         )
-        data[:, :, y] = unit * (values if any(signed) else np.maximum(values, 0)).swapaxes(0, 1)
+        data[:, :, y] = unit * (values if signed else np.maximum(values, 0)).swapaxes(0, 1)
         weights[:, :, y] = worth.swapaxes(0, 1)
 
     on_all_cores(through, range(rows))
