@@ -21,14 +21,14 @@ from ivim_bnnet.networks.spatial.network import (
     initial_weights,
 )
 
-_NORMALS = (-2.5, -1.9, -1.6, -1.0, -0.4, 0.4, 1.0, 1.6, 1.9, 2.5)  # where quantiles are scored
+_NORMALS = (-2.3, -1.6, -0.7, 0.7, 1.6, 2.3)  # where quantiles are scored
 _BATCH = 5  # examples
 _KEPT = 3000
 _RATE = 4e-3
 # The likelihood alone cares most for smooth tissue, where errors are small already.
 _SQUARED_ERROR = 2.0
 # The least squared error lies between a small lesion and its surroundings. This pushes back.
-_CONTRAST = 1.0
+_CONTRAST = 1.2
 
 
 class Example(NamedTuple):
@@ -64,21 +64,23 @@ def loss(weights: Weights, example: Example) -> tuple[jax.Array, jax.Array]:
         return jnp.where(LOGARITHMIC[:, None], ratios[0] - ratios[1], mean - truth)
 
     error = error_of(found.mean)
-    total = jnp.log(found.std / voxel_std) + _half_square(error / found.std)
-    total += _SQUARED_ERROR * _half_square(error / voxel_std)
     around = example.truth[ring(jnp, example.steps[2:], 4)].mean(axis=1).T
     contrast = jnp.where(importance > 1, (truth - around) / voxel_std, 0)
-    total -= _CONTRAST * contrast / (1 + (contrast / 4) ** 2) * jnp.clip(error / voxel_std, -6, 6)
-    total += _quantile_loss(found._replace(mean=fixed.mean, std=fixed.std), truth)
-    standard = jnp.clip(jax.lax.stop_gradient(error / found.std), -5, 5) * (importance > 0)
-    total += 0.3 * _correlation_loss(found.root, standard)
+    of_mean = _half_square(error / fixed.std) + _SQUARED_ERROR * _half_square(error / voxel_std)
+    of_mean -= _CONTRAST * contrast / (1 + (contrast / 4) ** 2) * jnp.clip(error / voxel_std, -6, 6)
+    # For the intervals every voxel counts once, or they would be too wide.
+    error, counts = jax.lax.stop_gradient(error), importance > 0
+    of_spread = jnp.log(found.std / voxel_std) + _half_square(error / found.std)
+    of_spread += _quantile_loss(found._replace(mean=fixed.mean, std=fixed.std), truth)
+    of_spread += 0.3 * _correlation_loss(found.root, jnp.clip(error / fixed.std, -5, 5) * counts)
 
     def mean(values: jax.Array) -> jax.Array:
-        return (values * importance).sum(axis=1) / (importance.sum(axis=1) + 1)
+        return (values * counts).sum(axis=1) / (counts.sum(axis=1) + 1)
 
     before, after = (mean(_half_square(e / voxel_std)) for e in (error_of(inputs.value.T), error))
     held = (fixed.quantile(jnp, -1.645) <= truth) & (truth <= fixed.quantile(jnp, 1.645))
-    return (total * importance).mean(), jnp.stack([after / (before + 1e-9), mean(held)])
+    total = of_mean * importance + of_spread * counts
+    return total.mean(), jnp.stack([after / (before + 1e-9), mean(held)])
 
 
 def _half_square(x: jax.Array) -> jax.Array:

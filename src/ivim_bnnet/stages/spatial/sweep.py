@@ -14,6 +14,7 @@ from ivim_bnnet.networks.spatial.graph import ring
 from ivim_bnnet.networks.spatial.network import ACROSS, LAYERS, Inputs, Shown, State, Weights
 from ivim_bnnet.runtime import cores, one_blas_thread
 from ivim_bnnet.stages.spatial.features import Reader, Slice
+from ivim_bnnet.stages.spatial.spots import keep_spots
 
 T = TypeVar("T")
 
@@ -47,7 +48,8 @@ def sweep(
     def end(here: _Progress | None) -> list[T]:
         if here is None:
             return []
-        return [finish(here.plane, network.head(np, weights, here.inputs, here.state))]
+        found = network.head(np, weights, here.inputs, here.state)
+        return [finish(here.plane, keep_spots(found, here.inputs, here.plane.steps))]
 
     with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
         stream = _with_neighbours(pool, begin, _ahead(pool, read, range(reader.count)))
