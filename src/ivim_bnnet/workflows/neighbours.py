@@ -139,7 +139,7 @@ def _work(number: int, workers: int, seed: int, queue: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default=Path(str(network.FILE)))
-    parser.add_argument("--minutes", type=float, default=9.5, help="enough with a GPU and 16 cores")
+    parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--resume", action="store_true", help="go on from the shipped weights")
     options = parser.parse_args(arguments)

@@ -28,7 +28,7 @@ _RATE = 4e-3
 # The likelihood alone cares most for smooth tissue, where errors are small already.
 _SQUARED_ERROR = 2.0
 # The least squared error lies between a small lesion and its surroundings. This pushes back.
-_CONTRAST = 1.2
+_CONTRAST = 0.6
 
 
 class Example(NamedTuple):

@@ -118,10 +118,20 @@ class Reader:
             fit.status[here.at] & int(Status.POOR_FIT) > 0,
             *_scaled_log(here.powers),
             *self._likeness(here, beside, facing),
+            self._floor_doubt(here),
         ]
         arrays = (slots.space(voxels.estimate), noise, common)
         value, noise, common = (np.ascontiguousarray(array.T) for array in arrays)
         return Inputs(value, noise, common, np.array(features, np.float32).T)
+
+    def _floor_doubt(self, here: Slice) -> np.ndarray:
+        """A floor that could not be measured well shifts all dark voxels alike."""
+        noise, signal = self.fit.samples.noise, here.voxels.estimate[-1]
+        if noise is None:
+            return np.zeros_like(signal)
+        return np.log1p(
+            np.minimum(1000 * noise.floor_doubt * (noise.floor[here.at] / signal) ** 2, 20)
+        )
 
     def _against_prior(self, voxels: Voxels) -> np.ndarray:
         """Posterior means lean towards the prior and away from its bounds, all alike."""

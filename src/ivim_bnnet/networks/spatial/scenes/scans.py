@@ -8,7 +8,7 @@ from ivim_bnnet.networks.spatial.scenes.fields import Rng, log_uniform, smooth_f
 from ivim_bnnet.networks.spatial.scenes.tissue import Tissue, draw_tissue
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.faults import Slab, dropout_loss
-from ivim_bnnet.physics.model import Model
+from ivim_bnnet.physics.model import Model, Role
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.simulation import unweighted
 from ivim_bnnet.scan import Grid, Scan
@@ -57,18 +57,22 @@ def draw_scene(
     spacing = np.array([side, side * oblong, min(thick, 11)])
     tissue = draw_tissue(rng, model, prior, shape, spacing)
     values = dict(zip([*prior, "S0"], tissue.values.astype(np.float32), strict=True))
-    signal = model.signal(acquisition, values)
+    restless = rng.random() < 0.42
+    # Where the signal pulsates, so does the flow: a scan catches it faster or slower than its mean.
+    pulse = restless * rng.uniform(0, 0.45) * smooth_field(rng, shape, (8, 8, 2))
+    caught = {name: values[name] * np.exp(pulse) for name in model.named(Role.PERFUSION)}
+    signal = model.signal(acquisition, values | caught)
     body = values["S0"] > 0.02
     brightness = unweighted(
         model, acquisition, {k: np.median(v) for k, v in values.items()} | {"S0": 1}
     )
     snr = np.clip(rng.lognormal(np.log(22 * (24 / len(acquisition)) ** 0.25), 0.75), 4, 400)
-    if rng.random() < 0.4:
+    if restless:
         signal = signal * _shared_gain(rng, acquisition, shape)
-    if rng.random() < 0.15:
+    if rng.random() < 0.12:
         signal = _jitter(rng, signal)
     if rng.random() < (0.3 if robust else 0.04):
-        chances = log_uniform(rng, 0.05, 1.5) * np.sqrt(acquisition.bvals / acquisition.bvals.max())
+        chances = log_uniform(rng, 0.05, 1.2) * np.sqrt(acquisition.bvals / acquisition.bvals.max())
         for volume, chance in enumerate(chances):
             for _ in range(2):
                 slab = Slab(shape, spacing * rng.uniform(1, 3))

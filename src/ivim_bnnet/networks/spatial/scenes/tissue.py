@@ -12,7 +12,7 @@ from ivim_bnnet.physics.priors import Prior, draw_units, values_at
 _VARIETY = {Role.DIFFUSION: 0.45, Role.FRACTION: 0.8, Role.PERFUSION: 0.7}
 _OTHER_VARIETY = 0.45
 # Smoothing a lesion away is worse than leaving noise, so these count more than their number.
-_LESION_WEIGHT, _SPOT_WEIGHT = 3.0, 5.0
+_LESION_WEIGHT = 3.0
 
 
 class Tissue(NamedTuple):
@@ -39,7 +39,7 @@ def draw_tissue(
             rng.permutation(values.reshape(len(values), -1), axis=1).reshape(values.shape),
             np.ones(shape),
         )
-    if rng.random() < 0.6:  # air
+    if rng.random() < 0.7:  # air
         values[-1] *= 1e-4 + painter.region(rng.uniform(8, 25), rng.uniform(-1.2, -0.3))
     return Tissue(values, painter.importance)
 
@@ -130,14 +130,14 @@ class _Painter:
         if rng.random() < 0.06:
             return
         scales = log_uniform(rng, 0.8, 3) * log_uniform(rng, 2, 3.5) ** np.arange(4)
-        shares = rng.dirichlet(np.array([1, 1.3, 1.3, 0.6]) * log_uniform(rng, 0.7, 6))
+        shares = rng.dirichlet(np.array([1.4, 1.3, 1.2, 0.5]) * log_uniform(rng, 0.7, 6))
         fields = []
         for _ in range(count):
             own = rng.dirichlet(0.01 + 30 * shares)
             fields.append(sum(w**0.5 * self.field(mm) for w, mm in zip(own, scales, strict=True)))
         mixing = np.eye(count) + rng.normal(0, rng.choice([0, 0.2, 0.5]), (count, count))
         mixing /= np.linalg.norm(mixing, axis=1, keepdims=True)
-        strength = rng.lognormal(np.log(0.2), 0.75) * self.variety * rng.lognormal(0, 0.35, count)
+        strength = rng.lognormal(np.log(0.22), 0.7) * self.variety * rng.lognormal(0, 0.35, count)
         patchy = np.exp(rng.choice([0, 0, 0.2, 0.5]) * self.field(log_uniform(rng, 4, 30)))
         change = np.tensordot(mixing * np.minimum(strength, 0.7)[:, None], fields, 1)
         self.values = self.varied(self.values, np.clip(change * self.roughness * patchy, -2.5, 2.5))
@@ -177,4 +177,4 @@ class _Painter:
     def add_spots(self) -> None:
         at = self.rng.random(self.shape) < log_uniform(self.rng, 1e-3, 8e-3)
         self.values[:, at] = self.varied(self.values[:, at], 1.3 * self.contrast(at.sum(), 0.5))
-        self.importance[at] = _SPOT_WEIGHT
+        self.importance[at] = _LESION_WEIGHT
