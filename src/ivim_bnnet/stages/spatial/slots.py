@@ -37,9 +37,13 @@ class Slots:
         draws = values_at(prior, draw_units(model, prior, 4096, np.random.default_rng(0)))
         self.prior_mean = np.mean(draws, axis=1).astype(np.float32)
         self.prior_std = np.std(draws, axis=1).astype(np.float32)
-        # Derived quantities are sizes, and S0 is one too where there is signal.
         ends = [(span.low, span.high) for span in prior.values()]
-        ends += [(0, 1 if q.unit == "" else np.inf) for q in model.quantities[len(prior) :]]
+        # A derived quantity declares no range. The prior shows whether it is a size or a share.
+        for values in model.derive(np, *draws):
+            ends.append(
+                (0 if values.min() >= 0 else -np.inf, 1 if 0.5 < values.max() <= 1 else np.inf)
+            )
+        ends.append((0, np.inf))
         self.lowest, self.highest = np.array(ends, np.float32).T[..., None]
 
     def spread(self, values: np.ndarray, empty: float = 0.0) -> np.ndarray:

@@ -35,7 +35,8 @@ def use_neighbours(fit: Fit) -> Fit:
         return (new.std / np.maximum(plane.voxels.std, 1e-30))[:, ::stride].copy()
 
     stride = 1 + fit.status.size // (reader.count * _SAMPLED)
-    gains = sweep(reader, weights, write)
+    # The network has seen no model without a diffusion coefficient, so such a fit stays as it is.
+    gains = sweep(reader, weights, write) if reader.slots.filled[0] else []
     medians = np.median(np.hstack(gains), axis=1) if gains else np.ones(len(names))
     found = Neighbours(dict(zip(names, medians.tolist(), strict=True)), checksum)
     return replace(fit, corrections=replace(fit.corrections, neighbours=found))
