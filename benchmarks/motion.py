@@ -31,7 +31,7 @@ BREATHING = {
     "Three patterns, sliding, shifts": Breathing(),
     "Those, and a phase for each slice": Breathing(slice_phases=True),
 }
-# The best of those tried: two metrics, and grids of 32 and 64 mm.
+# The best of three: PCAMetric2 on grids of 32 and 64 mm, and PCAMetric on one of 32 mm.
 ELASTIX = (
     "NumberOfResolutions=2",
     "GridSpacingSchedule=2,1",
