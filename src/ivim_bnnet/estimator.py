@@ -20,7 +20,7 @@ from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import resolve_prior
 from ivim_bnnet.physics.protocol import describe, within_jitter
 from ivim_bnnet.result import Fit
-from ivim_bnnet.runtime import one_blas_thread
+from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Grid, Scan
 from ivim_bnnet.stages.noise.kind import has_floor
 from ivim_bnnet.stages.prepare import prepare_scan
@@ -81,6 +81,9 @@ class Estimator:
         voxels, kept = fit_in_chunks(
             solver, table, inside.reshape(-1, order=table.order), sizes, chunk, self.progress
         )
+
+        if inside.size > CHUNK:
+            release_memory()
 
         def as_map(values: np.ndarray) -> np.ndarray:
             return values.reshape((*scan.shape, *values.shape[1:]), order=table.order)

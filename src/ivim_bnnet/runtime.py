@@ -1,7 +1,9 @@
 """The machine's side of a fit: the cache folder and the cores."""
 
+import ctypes
 import functools
 import os
+import platform
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -40,3 +42,9 @@ def on_all_cores(work: Callable[..., T], *items: Iterable[Any]) -> list[T]:
     """`map` in threads, for work that spends its time in NumPy or in a compiled kernel."""
     with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(work, *items))
+
+
+def release_memory() -> None:
+    """glibc keeps what threads have freed for those threads alone: a fifth of a fit's peak."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -4,6 +4,8 @@ Each pass proposes one tissue, and importance weights turn the passes into the p
 passes carry weight the network was wrong, and the voxel goes to the sampler of `bayes`.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -23,7 +25,9 @@ from ivim_bnnet.numerics.design import Condenser, Design, make_condenser
 from ivim_bnnet.numerics.laplace import Atlas, make_atlas
 from ivim_bnnet.numerics.points import student_points
 from ivim_bnnet.numerics.small_matrices import dot
+from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.numerics.weighting import random_signs, summarise, weigh
+from ivim_bnnet.runtime import cores
 
 Array = jax.Array
 Proposed = tuple[proposal.Proposal, inputs.Frame | None]
@@ -52,7 +56,16 @@ def prepare(problem: Problem) -> Solver:
     if network is not None:
         attempts = [*network_attempts(problem, condense, network), *attempts]
         details = {"network_hash": network.hash, "network_settings": network.settings}
-    solve = partial(escalate, condense, attempts)
+    untried = [attempts[-1]] * (network is not None and cores() > 1)
+
+    def solve(samples: Samples) -> Voxels:
+        # Among this many voxels, some will need the sampler. It is compiled beside the network.
+        with ThreadPoolExecutor(1) as pool:
+            if len(samples.signals) >= 1000:
+                with suppress(IndexError):
+                    pool.submit(escalate, condense, [untried.pop()], samples.first())
+            return escalate(condense, attempts, samples)
+
     return Solver(solve, bayes.INTERVAL, calibrated=True, details=details)
 
 

@@ -18,6 +18,11 @@ class Samples(NamedTuple):
     weights: np.ndarray | None = None
     noise: Noise | None = None  # with maps of (voxels,). None: each curve's own scatter decides
 
+    def first(self) -> "Samples":
+        """Those of the first voxel."""
+        weights = None if self.weights is None else self.weights[:1]
+        return Samples(self.signals[:1], weights, self.noise and self.noise.where(lambda x: x[:1]))
+
 
 class Sums(NamedTuple):
     """By node: (K, voxels), or (K, 1) where all voxels agree."""

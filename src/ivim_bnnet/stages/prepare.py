@@ -2,7 +2,7 @@
 
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.model import Model
-from ivim_bnnet.runtime import one_blas_thread
+from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages import dropouts
 from ivim_bnnet.stages.anisotropy import remove_anisotropy
@@ -22,10 +22,12 @@ def prepare_scan(scan: Scan, model: Model, settings: Settings) -> Scan:
         scan = leave_out_missing(scan, bounds=bool(settings.robust))
     if settings.motion:
         scan = correct_motion(scan, settings.reference)
+        release_memory()
     if settings.robust:
         with one_blas_thread():
             scan = measure_noise(scan, magnitudes=settings.noise == "rician")
             scan = _make_robust(scan, own_weights)
+        release_memory()
     # The methods that exist for comparison with other studies take the samples as those do.
     if "bvecs" not in model.columns and (settings.robust or settings.definition.posterior):
         scan = remove_anisotropy(scan)

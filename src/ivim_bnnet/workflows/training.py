@@ -16,6 +16,7 @@ from ivim_bnnet.networks.file import Network, alignment, difference
 from ivim_bnnet.networks.published.network import lowest_share
 from ivim_bnnet.networks.published.recipe import Recipe
 from ivim_bnnet.networks.published.training import train_published
+from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.protocol import within_jitter
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.workflows.scan.inputs import read_scan
@@ -34,6 +35,8 @@ def train(
     if bval is None and not data:
         raise InputError("Give the b-values with --bval, or scans with --data.")
     given = _load(data[0], None).acquisition.bvals if bval is None else read_bvals(bval)
+    if get_model(settings["model"]).columns:
+        raise InputError(f"The {settings['model']} model uses its shipped network: train none.")
     estimator = Estimator(given, **settings)  # refuses, and leaves out, just what a fit would
     chosen, fitted = estimator.settings, estimator.acquisition[estimator.used]
     # Round b-values let the network take any patient's jitter, in either direction.
