@@ -24,7 +24,6 @@ from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Grid, Scan
 from ivim_bnnet.stages.noise.kind import has_floor
 from ivim_bnnet.stages.prepare import prepare_scan
-from ivim_bnnet.stages.spatial import use_neighbours
 
 
 class Estimator:
@@ -114,7 +113,11 @@ class Estimator:
             details=solver.details,
             warnings=self.warnings,
         )
-        return use_neighbours(fit) if settings.spatial else fit
+        if not settings.spatial:
+            return fit
+        from ivim_bnnet.stages.spatial import use_neighbours  # loads SciPy
+
+        return use_neighbours(fit)
 
     def prepare(self, data: Scan | ArrayLike) -> Scan:
         """The used volumes of `data` as they are fitted, after the whole-scan stages."""

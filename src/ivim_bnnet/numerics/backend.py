@@ -103,8 +103,9 @@ def _kernel(
     def run(*arguments: Any) -> Any:
         chosen = tuple(options.items()) if on_cpu() else ()
         leaves, structure = jax.tree.flatten(arguments)
+        shapes = [getattr(leaf, "shape", ()) for leaf in leaves]
         with _compiling:  # so that threads share one compilation
-            jitted = _compiled(function, chosen, static_argnums, structure, *map(np.shape, leaves))
+            jitted = _compiled(function, chosen, static_argnums, structure, *shapes)
         with jax.enable_x64(False):  # whatever the calling program has chosen for itself
             return jitted(*arguments)
 

@@ -10,7 +10,7 @@ from ivim_bnnet.numerics.sums import Samples, Sums, fill, tally, times
 from ivim_bnnet.physics import magnitude
 
 POOR_FIT_CHANCE = 1e-3  # how often a correct model is flagged
-_BLOCK = 1536  # voxels whose samples stay in the processor's cache
+_BLOCK = 4096  # voxels whose samples stay in the processor's cache
 _RICIAN_FLOOR = (np.pi / 2) ** 0.5
 
 
@@ -43,31 +43,29 @@ class Curves(NamedTuple):
         return self.map(lambda x: x[..., None])
 
 
-def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int | None = None) -> Curves:
+def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int = 0) -> Curves:
     """`floor` says whether the noise floor is modelled. Empty nodes are added up to `rows`."""
-    count = len(samples.signals)
-    whole = None
-    # Blocks of one shape: NumPy then does the same arithmetic for a voxel wherever it is.
+    count, parts = len(samples.signals), []
     for start in range(0, count, _BLOCK):
         size = min(_BLOCK, count - start)
 
         def cut(x: np.ndarray, start: int = start, size: int = size) -> np.ndarray:
+            # Whole vector registers, so that NumPy rounds a voxel the same wherever it is.
             part = x[start : start + size]
-            return part if size == _BLOCK else part[np.arange(_BLOCK) % size]
+            return part[np.arange(size + -size % 64) % size] if size % 64 else part
 
         weights = None if samples.weights is None else cut(samples.weights)
         block = Samples(cut(samples.signals), weights, samples.noise and samples.noise.where(cut))
-        curves = _condense(nodes, block, floor)
-        if whole is None:
-            shape = (rows or len(nodes.roots), count)
-            whole = curves.map(lambda x, shape=shape: np.zeros(shape[-x.ndim :], np.float32))
-        for target, part in zip(whole, curves, strict=True):
-            if target is not None:
-                np.atleast_2d(target)[: len(np.atleast_2d(part)), start : start + size] = part[
-                    ..., :size
-                ]
-    assert whole is not None
-    return whole
+        parts.append(_condense(nodes, block, floor))
+
+    def join(*each: np.ndarray | None) -> np.ndarray | None:
+        if each[0] is None:
+            return None
+        whole = np.concatenate(each, axis=-1, dtype=np.float32)[..., :count]  # type: ignore[arg-type]
+        empty = rows - len(whole) if whole.ndim == 2 else 0
+        return np.pad(whole, ((0, empty), (0, 0))) if empty > 0 else whole
+
+    return Curves(*map(join, *parts))
 
 
 def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
@@ -193,7 +191,7 @@ def _own_floor(
     lowest = (np.abs(smooth) + 2 * np.sqrt(variance) / np.sqrt(sums.weight + 1e-9)).min(axis=0)
     squares, shape = smooth**2, magnitude.coils()
     overall, high = variance, tail
-    for _ in range(3):
+    for _ in range(2):
         clear = np.clip((overall / high - doubtful) / (certain - doubtful), 0, spare >= 3)
         level = (
             np.minimum((overall + clear * (high - overall)) * _RICIAN_FLOOR**2, lowest**2) + 1e-14

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.arrays import single
-from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.acquisition import Acquisition, shells_of
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior, draw_units, values_at
 
@@ -14,6 +14,7 @@ from ivim_bnnet.physics.priors import Prior, draw_units, values_at
 _ALIKE = 0.04
 # That takes the other nodes to tell the curve's slope, to this share of S0 for a typical tissue.
 _TOLERANCE = 2e-4
+_FEW = 32  # shells
 
 
 class Nodes(NamedTuple):
@@ -37,9 +38,12 @@ def make_nodes(acquisition: Acquisition, model: Model, prior: Prior) -> Nodes:
     units = draw_units(model, prior, 512, np.random.default_rng(0))
     tissues = dict(zip(prior, values_at(prior, units), strict=True))
     signals = model.signal_at(inputs, tissues)
+    shapes, shells = signals[:64] / signals[:64].max(axis=1, keepdims=True), shells_of(inputs[0])
+    if len(shells.values) <= _FEW:  # they stay apart, which loses no information
+        shapes = np.vstack([shapes, shells.member])
     alike = _ALIKE
     while True:
-        group = _groups(signals[:64] / signals[:64].max(axis=1, keepdims=True), alike)[volume]
+        group = _groups(shapes, alike)[volume]
         member = np.eye(group.max() + 1)[:, group]
         centres = inputs[:, volume] @ (member * counts).T / (member @ counts)
         at_nodes = model.signal_at(centres, tissues)

@@ -1,9 +1,9 @@
 """How far each sample of a region's mean curve can be trusted, from the curve's own residuals.
 
 Averaging voxels removes thermal noise but not the errors that they share, and those differ from
-organ to organ. So a mean curve has a mixed model: a smooth curve in b, and six kinds of error.
+organ to organ. So a mean curve has a mixed model: a smooth curve in b, and several kinds of error.
 
-- thermal noise, and shared errors at low and at high b, all new in each volume;
+- thermal noise, and shared errors in bands of b, all new in each volume;
 - the difference between the whole region and the part that a dropout left;
 - a gain that changes slowly in time, as with a breath-hold's position;
 - a gain common to the repeats of a b-value.
@@ -51,7 +51,8 @@ def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarra
     thermal = near_floor * curves.thermal
     thermal /= unit**2 if measured else 1e4 * thermal.mean(axis=1, keepdims=True)
     as_gain = thermal.mean(axis=1, keepdims=True) * len(acquisition)
-    shared = np.maximum(curves.shared, _SMALL * as_gain)[..., None] * bands(acquisition.bvals)
+    shared = np.maximum(curves.shared, _SMALL * as_gain) @ bands(acquisition.bvals)
+    shared = shared[:, None] * _hats(np.sqrt(acquisition.bvals), np.clip(len(repeats) // 12, 2, 8))
     partial = _PARTIAL**2 * (1 - curves.kept) / np.maximum(curves.kept, 0.1)
     parts = np.stack([thermal, *(x * curve**2 for x in (*shared.swapaxes(0, 1), partial))], axis=1)
 
@@ -64,11 +65,11 @@ def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarra
     count, smooth = kind.shape[1], modes.basis * np.sqrt(modes.spectrum)
     design = np.concatenate([random, np.broadcast_to(smooth, (len(signal), *smooth.shape))], axis=2)
 
-    sizes = np.ones((len(signal), 6))
-    belief = np.array([_THERMAL_BELIEF if measured else 0.01, *[_BELIEF] * 5])
+    sizes = np.ones((len(signal), parts.shape[1] + 2))
+    belief = np.array([_THERMAL_BELIEF if measured else 0.01, *[_BELIEF] * (parts.shape[1] + 1)])
     for _ in range(_TURNS):
-        own = sizes[:, :4, None] * parts
-        precision, ridge = known / (own.sum(axis=1) + 1e-12), 1 / (sizes[:, 4:] @ kind)
+        own = sizes[:, :-2, None] * parts
+        precision, ridge = known / (own.sum(axis=1) + 1e-12), 1 / (sizes[:, -2:] @ kind)
         found = _fit(design, signal, precision, ridge, 1.0)
         residual = signal - (design @ found.mean[..., None])[..., 0]
         free = 1 - precision * ((design @ found.covariance) * design).sum(axis=2)
@@ -99,10 +100,15 @@ def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarra
 
 def _slow_changes(time: np.ndarray) -> np.ndarray:
     """(volumes, patterns) that make a gain of variance 1."""
-    knots = np.linspace(time.min(), time.max(), min(len(time) // 3, 40) + 1)
-    hats = np.array([np.interp(time, knots, one) for one in np.eye(len(knots))]).T
-    kernel = np.exp(-np.abs(knots[:, None] - knots) / _BREATH_HOLD)
-    return hats @ np.linalg.cholesky(kernel + 1e-9 * np.eye(len(knots)))
+    hats = _hats(time, min(len(time) // 3, 40) + 2)
+    knots = np.linspace(time.min(), time.max(), len(hats))
+    return hats.T @ np.linalg.cholesky(np.exp(-np.abs(knots[:, None] - knots) / _BREATH_HOLD))
+
+
+def _hats(position: np.ndarray, count: int) -> np.ndarray:
+    """(count, positions): each one's share in evenly spaced knots."""
+    knots = np.linspace(position.min(), position.max(), count)
+    return np.array([np.interp(position, knots, one) for one in np.eye(count)])
 
 
 def _fit(
