@@ -29,7 +29,7 @@ def test_kernels_run_without_a_usable_cache(tmp_path):
 
 def test_a_gpu_is_not_claimed_whole_unless_the_user_asks():
     name = "XLA_PYTHON_CLIENT_PREALLOCATE"
-    code = f"import os, ivim_bnnet.numerics.backend; print(os.environ['{name}'])"
+    code = f"import os, ivim_bnnet; print(os.environ['{name}'])"
     environment = {key: value for key, value in os.environ.items() if key != name}
     found = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert found.strip() == "false"

@@ -15,6 +15,9 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
+# JAX would take three quarters of a GPU's memory when it starts, and leave none for a second job.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 
 def cache_folder() -> Path:
     """Where trained networks and compiled kernels are kept."""

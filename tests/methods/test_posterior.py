@@ -229,9 +229,13 @@ def test_the_spinal_cord_fits_as_it_is(public_data):
     data, mask = (
         nib.load(folder / f"{n}.nii.gz").get_fdata() for n in ("dwi_rl", "cord_seg_dilated")
     )
-    fit = ivim.Estimator(np.loadtxt(folder / "bval_rl.txt"), spatial=False).fit(data, mask)
+    bvals = np.loadtxt(folder / "bval_rl.txt")
+    fit = ivim.Estimator(bvals, **accuracy.OFF).fit(data, mask)
     assert fit.calibrated and np.isfinite(fit.estimate["D"][mask > 0]).all()
     theirs = curve_fit_baseline(fit.bvals, data[mask > 0][::5]).estimate["D"]
     low, high = (end["D"][mask > 0][::5] for end in (fit.low, fit.high))
     assert np.mean((low <= theirs) & (theirs <= high)) > 0.75
     assert np.median(high - low) < 1.5e-3  # the prior's own interval is 3e-3 wide
+    default = ivim.Estimator(bvals).fit(data, mask)
+    assert default.calibrated and np.isfinite(default.estimate["D"][mask > 0]).all()
+    assert np.nanmedian(default.estimate["D"]) == pytest.approx(np.nanmedian(theirs), rel=0.3)

@@ -59,7 +59,8 @@ def test_the_shipped_network_takes_an_unseen_prior():
 @pytest.mark.parametrize("model", MODEL_PROTOCOLS)
 def test_each_model_has_a_shipped_network(model):
     given = ivim.Estimator(MODEL_PROTOCOLS[model], model=model)
-    assert median_size(given, shipped(given.model)) > 90
+    network = shipped(given.model)
+    assert np.isfinite(network.settings["loss"]) and median_size(given, network) > 90
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)

@@ -19,9 +19,6 @@ import numpy as np
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.runtime import cache_folder
 
-# JAX would take three quarters of a GPU's memory, and leave none for a second job.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
 # XLA would otherwise repeat a cheap computation inside each of its users, which also keeps them
 # from being vectorised. `once(arrays)` returns the arrays, and has them stored.
 once = jax.lax.optimization_barrier

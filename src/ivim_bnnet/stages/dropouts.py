@@ -24,8 +24,11 @@ from ivim_bnnet.stages.planes import apply, as_planes, axes_of, blur, interpolat
 _TURNS = 7
 _WIDTH = 1.5  # the std of a patch's Gaussian, in voxels
 _NEAR, _WIDE = 1.5, 2.5  # in patches
+# Noise in overlapping patches would vouch for itself in a few samples of a thousand, so neighbours
+# count less in a slice with fewer dropouts than this.
+_COMMON = 0.03
 # A sample's prior chance of a dropout is that of its neighbours in the slice, within these limits.
-_RAREST, _COMMONEST = 0.002, 0.6
+_RAREST, _COMMONEST = 1e-4, 0.6
 _LOST = 0.4  # the chance from which a sample is left out: keeping a dropout is the worse mistake
 _START = 0.02  # for the shared errors
 _MISFIT = 0.003  # of the smooth curve, in the logarithm
@@ -142,17 +145,21 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
     sigma, floor = (
         apply(patches.gather, as_planes(scan, x)[z]) for x in (noise.sigma, noise.floor)
     )
-    # A voxel that is always zero was masked, and adds neither signal nor noise.
-    inside = single(plane.any(axis=0))
+    weights = None if scan.weights is None else as_planes(scan, scan.weights)[z]
+    have = None if weights is None else single(weights > 0)
+    plane = plane if have is None else plane * have
+    brightness = np.abs(plane.sum(axis=0)) / (
+        len(plane) if have is None else have.sum(axis=0) + 1e-6
+    )
+    # Air, and what was masked, would bend the curve of a patch at the body's edge.
+    inside = single(brightness > 1.25 * as_planes(scan, noise.floor)[z])
+    plane, brightness = plane * inside, brightness * inside
     area = apply(patches.gather, inside) + 1e-6
     means, present = apply(patches.gather, plane) / area, np.ones((1, *area.shape), np.float32)
     variance = sigma**2 * patches.thermal / area * single(noise.levels[:, None, None] ** 2)
-    if scan.weights is not None:
-        weights = as_planes(scan, scan.weights)[z]
+    if have is not None:
         # A voxel's brightness stands in for its missing samples, so that gaps darken no patch.
-        have = single(weights > 0)
-        gaps = np.flatnonzero(((1 - have) * inside).any(axis=(1, 2)))
-        brightness = np.abs(plane).sum(axis=0) / (have.sum(axis=0) + 1e-6)
+        gaps = np.flatnonzero((have < inside).any(axis=(1, 2)))
         present = np.ones_like(means)
         seen = apply(patches.gather, have[gaps] * brightness) + 1e-20
         present[gaps] = seen / (apply(patches.gather, brightness) + 1e-20)
@@ -214,7 +221,7 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
         )
         chance = odds / (odds + 1 - prior) * known
         around = of(apply(patches.near, on_grid(chance))) / near_area
-        prior = np.clip(around, _RAREST, _COMMONEST)
+        prior = np.clip(around * min(1, chance.mean() / _COMMON), _RAREST, _COMMONEST)
         # Fisher scoring for the shared variance, among the samples that count.
         weight = (1 - chance) * known / (total**2 * apart)
         # Weights are evened out between patches, or those that are quiet by chance would decide.

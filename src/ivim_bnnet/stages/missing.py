@@ -79,8 +79,9 @@ def _limits(planes: np.ndarray, peaks: np.ndarray) -> _Limits:
         for x in (some == least, (least < some) & (some < 1.9 * least), some == 2 * least)
     )
     rounded = min(at, twice) > 10 and not above
-    # Without a threshold, hardly any value is near the smallest.
-    return _Limits(float(values[-1]) if piled else None, least, rounded, above > 0.003 * some.size)
+    # A threshold leaves many values just above the smallest, and about as many zeros.
+    threshold = 0.003 * some.size < above < 5 * int(np.sum(some == 0))
+    return _Limits(float(values[-1]) if piled else None, least, rounded, threshold)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

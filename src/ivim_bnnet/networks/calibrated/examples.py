@@ -52,6 +52,7 @@ def examples(
     latent = single(np.log(units / (1 - units)))
     found = _in_frame(design, make_atlas(design), (curves._replace(sway=None), latent))
     dof = degrees_of_freedom(len(acquisition), design.size)
+    found[: design.size] = found[: design.size].clip(-100, 100)  # the climb missed these
     return np.insert(found, design.size, dof, axis=0)
 
 

@@ -84,7 +84,14 @@ def propose(weights: Weights, inputs: Array, log_scale: Array | float = 0.0) -> 
     units = _activation(_layer(weights, f"hidden{depth - 1}", x))
     skew = 0.9 * skew * jax.lax.rsqrt(1 + skew**2)
     return Proposal(
-        centre, jnp.exp(lean + log_scale), skew, linear, curved, funnel, width + log_scale, units
+        centre,
+        jnp.exp(lean.clip(max=8) + log_scale),
+        skew,
+        linear,
+        curved,
+        funnel,
+        width + log_scale,
+        units,
     )
 
 
@@ -152,6 +159,7 @@ def log_density(passes: Passes, drawn: Array, dof: Array | int) -> Array:
         location, width = _conditional(passes, i, points)
         skew = passes.shared.skew[i]
         t, level = (drawn[i, :, None] - location) * jnp.exp(-width) + 2 * skew, 1 - skew**2
+        t = t.clip(-1e3, 1e3)  # one overflow would spoil a whole batch's gradient
         points[i] = _shapes((t - skew * jnp.sqrt(t * t + 4 * level)) / level)
         total -= width + jnp.log(1 + skew * points[i][2] / 2)
     return total + log_student([each[0] for each in points.values()], dof)

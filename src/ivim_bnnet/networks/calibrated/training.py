@@ -30,9 +30,8 @@ from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.priors import Prior, resolve_prior
 
 Array = jax.Array
-_LEARNING_RATE, _BATCH, _MASKS = 6e-3, 256, 2
-# Steps and priors, for the model that most fits use and for the one with the longest ridges.
-_EFFORT = {"biexp": (100_000, 12), "triexp": (50_000, 5)}
+_LEARNING_RATE, _BATCH, _MASKS = 4e-3, 256, 2
+_EFFORT = {"biexp": (100_000, 12)}  # steps and priors, more for the model that most fits use
 _STRIDE = 500  # steps between updates of the progress bar
 
 
@@ -97,6 +96,8 @@ def _learn(
             state, loss = _descend(state, table, starts, masks, size, steps)
             bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
             bar.update(count)
+    if not np.isfinite(loss):
+        raise FloatingPointError("The training diverged.")
     return state[0], {"dropout": rate, "steps": steps, "loss": float(loss)}
 
 

@@ -115,7 +115,8 @@ class _Variances:
         self.choices = floors.candidates(air, acquisition)
         self.floor = self.choices[0][0] if magnitudes else floors.NO_FLOOR
         self.signal = np.abs(self.tiles.means) * ~self.in_air
-        self.halves = _halves(self.tiles)
+        self.parts, self.dark_share = _parts(self.tiles)
+        self.parts *= ~self.in_air
         self.trust = single(self.present > 0)
         # From below: tissue is first allowed every freedom, and then only what the noise leaves.
         self.sigma2 = np.full(len(tiles.cells), _NO_NOISE**2, np.float32)
@@ -128,9 +129,9 @@ class _Variances:
         if not self.floor.ratio:
             return self._by_level()
         level = single(self.floor.ratio * self.floor_levels[:, None]) * np.sqrt(self.sigma2)
-        # Two halves stand for a tile's voxels, in case it mixes bright ones and dark ones.
-        near = floors.relative_variance(self.signal * self.halves[:, None], level, self.floor.coils)
-        return self._by_level() * near.mean(axis=0)
+        # Two parts stand for a tile's voxels, in case it mixes bright ones and dark ones.
+        dark, bright = floors.relative_variance(self.parts, level, self.floor.coils)
+        return self._by_level() * (bright + self.dark_share * (dark - bright))
 
     def update(self) -> None:
         """Take the curves out, and find each tile's sigma²."""
@@ -174,10 +175,15 @@ class _Variances:
         )
 
 
-def _halves(tiles: Tiles) -> np.ndarray:
-    """(2, T): the mean brightness of each tile's darker and brighter voxels, over that of all."""
-    voxels = np.sort(np.abs(tiles.values.mean(axis=0)).reshape(-1, len(tiles.cells)), axis=0)
-    return voxels.reshape(2, -1, voxels.shape[1]).mean(axis=1) / (voxels.mean(axis=0) + 1e-20)
+def _parts(tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
+    """The means of a tile's dark and bright voxels, (2, volumes, T), and the first's share."""
+    brightness = tiles.values.mean(axis=0)
+    dark = single(brightness <= brightness.mean(axis=(0, 1)))
+    parts = (
+        np.einsum("vyxt,yxt->vt", tiles.values, x) / (x.sum(axis=(0, 1)) + 1e-6)
+        for x in (dark, 1 - dark)
+    )
+    return np.abs(np.stack(list(parts))), dark.mean(axis=(0, 1))
 
 
 def _fill_gaps(tiles: Tiles, modes: Modes) -> tuple[Tiles, np.ndarray]:
