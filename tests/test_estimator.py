@@ -71,6 +71,13 @@ def test_masked_and_nullable_arrays_keep_what_is_missing(lsq):
         np.testing.assert_array_equal(np.isnan(lsq.fit(SIGNALS, mask).estimate["D"]), hidden[:, 0])
 
 
+def test_a_scan_of_another_acquisition_is_refused(lsq):
+    with pytest.raises(ivim.InputError, match="not the estimator's"):
+        lsq.fit(ivim.Scan(SIGNALS, BVALS[::-1]))
+    with pytest.raises(ivim.InputError, match="--model t2"):
+        lsq.fit(ivim.Scan(SIGNALS, ivim.Acquisition(BVALS, te=[50, 80] * 52)))
+
+
 def test_a_fit_keeps_its_own_samples(lsq):
     buffer = SIGNALS.copy()
     fit = lsq.fit(buffer)

@@ -18,7 +18,7 @@ from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import resolve_prior
-from ivim_bnnet.physics.protocol import describe, within_jitter
+from ivim_bnnet.physics.protocol import JITTER, JITTER_ABSOLUTE, describe, within_jitter
 from ivim_bnnet.result import Fit
 from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Grid, Scan
@@ -127,9 +127,17 @@ class Estimator:
         if not isinstance(data, Scan):
             samples = own_copy(data)
             return Scan(samples, self.acquisition, Grid() if samples.ndim == 4 else None)
+        scan, given = replace(data, acquisition=self.acquisition), data.acquisition.columns
+        for name, values in self.acquisition.columns.items():
+            # Within a scanner's jitter, and a degree in direction.
+            slack = JITTER_ABSOLUTE if name == "bvals" else 0.02
+            if not np.allclose(given.get(name, values), values, JITTER, slack):
+                raise InputError(
+                    f"The scan's {name} are not the estimator's. Fit it with "
+                    "Estimator(scan.acquisition), or give the right ones to read_scan."
+                )
         # What only the scan knows, such as its directions, still counts.
-        scan = replace(data, acquisition=self.acquisition)
-        whole = Acquisition(**data.acquisition.columns | self.acquisition.columns)
+        whole = Acquisition(**given | self.acquisition.columns)
         max_b = self.settings.max_b or self.model.max_b
         check_protocol(whole, self.used, max_b, self.model, self.settings)
         return replace(scan, acquisition=whole)

@@ -8,7 +8,7 @@ errors and the chance of each loss are found in turns (expectation maximisation)
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,10 @@ from ivim_bnnet.physics.noise import Noise, bands
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.noise.floor import relative_variance
-from ivim_bnnet.stages.planes import apply, as_planes, axes_of, blur, interpolation, spacing_of
+from ivim_bnnet.stages.patches import Patches, make_patches, patch_means
+from ivim_bnnet.stages.planes import apply, as_planes
 
 _TURNS = 7
-_WIDTH = 1.5  # the std of a patch's Gaussian, in voxels
-_NEAR, _WIDE = 1.5, 2.5  # in patches
 # Noise in overlapping patches would vouch for itself in a few samples of a thousand, so neighbours
 # count less in a slice with fewer dropouts than this.
 _COMMON = 0.03
@@ -32,16 +31,6 @@ _RAREST, _COMMONEST = 1e-4, 0.6
 _LOST = 0.4  # the chance from which a sample is left out: keeping a dropout is the worse mistake
 _START = 0.02  # for the shared errors
 _MISFIT = 0.003  # of the smooth curve, in the logarithm
-
-
-class Patches(NamedTuple):
-    """Overlapping neighbourhoods on a coarse grid. Matrices go by the two axes of a slice."""
-
-    gather: list[np.ndarray]  # from voxels
-    scatter: list[np.ndarray]  # back to voxels
-    near: list[np.ndarray]  # over about the smallest dropout
-    wide: list[np.ndarray]  # over the distance in which shared errors change their size
-    thermal: np.ndarray  # the variance of a patch's mean over that of a voxel
 
 
 class Slice(NamedTuple):
@@ -53,25 +42,6 @@ class Slice(NamedTuple):
     evidence: np.ndarray
     by_volume: np.ndarray  # (2, volumes): the sums of weighted residuals, and of their weights
     deepest: np.ndarray  # (volumes,)
-
-
-def make_patches(scan: Scan, noise: Noise) -> Patches:
-    """A patch's Gaussian has a std of 1.5 voxels, and of 3.5 mm at least."""
-    sizes, spacing = as_planes(scan, scan.data).shape[2:], spacing_of(scan)[1:]
-    widths = np.clip(3.5 / spacing, _WIDTH, 6)
-    places = [
-        np.arange(0.5 * (n > 1), n, round(w * 4 / 3)) for n, w in zip(sizes, widths, strict=True)
-    ]
-    gather = [blur(p, np.arange(n), w) for p, n, w in zip(places, sizes, widths, strict=True)]
-    shares = []
-    for matrix, axis in zip(gather, axes_of(scan)[1:], strict=True):
-        lags = np.subtract.outer(*[np.arange(matrix.shape[1])] * 2)
-        shares.append(((matrix @ noise.correlation[axis] ** (lags**2)) * matrix).sum(axis=1))
-    steps = [np.arange(len(p)) for p in places]
-    near, wide = ([blur(s, s, width) for s in steps] for width in (_NEAR, _WIDE))
-    return Patches(
-        gather, [*map(interpolation, sizes, places)], near, wide, single(np.outer(*shares))
-    )
 
 
 def examine(scan: Scan) -> Slice:
@@ -141,112 +111,58 @@ def leave_out_dropouts(scan: Scan, found: Slice, reuse_weights: bool) -> Scan:
 
 
 def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
-    plane = np.ascontiguousarray(as_planes(scan, scan.data)[z], np.float32)
-    sigma, floor = (
-        apply(patches.gather, as_planes(scan, x)[z]) for x in (noise.sigma, noise.floor)
-    )
-    weights = None if scan.weights is None else as_planes(scan, scan.weights)[z]
-    have = None if weights is None else single(weights > 0)
-    plane = plane if have is None else plane * have
-    brightness = np.abs(plane.sum(axis=0)) / (
-        len(plane) if have is None else have.sum(axis=0) + 1e-6
-    )
-    # Air, and what was masked, would bend the curve of a patch at the body's edge.
-    inside = single(brightness > 1.25 * as_planes(scan, noise.floor)[z])
-    plane, brightness = plane * inside, brightness * inside
-    area = apply(patches.gather, inside) + 1e-6
-    means, present = apply(patches.gather, plane) / area, np.ones((1, *area.shape), np.float32)
-    variance = sigma**2 * patches.thermal / area * single(noise.levels[:, None, None] ** 2)
-    if have is not None:
-        # A voxel's brightness stands in for its missing samples, so that gaps darken no patch.
-        gaps = np.flatnonzero((have < inside).any(axis=(1, 2)))
-        present = np.ones_like(means)
-        seen = apply(patches.gather, have[gaps] * brightness) + 1e-20
-        present[gaps] = seen / (apply(patches.gather, brightness) + 1e-20)
-        means[gaps] /= np.maximum(present[gaps], 0.5)  # a patch with less is not used
-        variance /= np.maximum(present, 0.05)
-    peak = np.abs(means * (present > 0.5)).max(axis=0)
-    tissue = (peak**2 > floor**2 * 1.3 + 2 * sigma**2) & (area > 0.3)
-    tissue &= (present > 0.5).mean(axis=0) > 0.5
-
-    def on_grid(values: np.ndarray) -> np.ndarray:
-        grid = np.zeros((*values.shape[:-1], tissue.size), np.float32)
-        grid[..., cells] = values
-        return grid.reshape(*values.shape[:-1], *tissue.shape)
-
-    def of(grid: np.ndarray) -> np.ndarray:
-        return grid.reshape(*grid.shape[:-2], -1).take(cells, axis=-1)
-
-    cells, volumes = np.flatnonzero(tissue), len(plane)
-    if not cells.size:
-        blank = np.zeros((2, *tissue.shape), np.float32)
-        return Slice(
-            tissue,
-            np.zeros(means.shape, np.float16),
-            blank,
-            blank,
-            np.zeros((2, volumes)),
-            np.zeros(volumes),
-        )
-    modes, unit = log_modes(scan.acquisition), of(peak)
-    floors = of(floor) / unit * single(noise.floor_levels[:, None]) + 1e-6
-    centre = np.log(np.exp(2 * modes.centre) * (1 - np.minimum(floors, 0.9) ** 2) + floors**2) / 2
-    # Signed data have no floor to keep the logarithm finite, so they get one.
-    level = np.hypot(of(means), np.maximum(of(sigma) - of(floor), 1e-3 * unit)) / unit
-    logs, variance, known = np.log(level) - centre, of(variance) / unit**2, of(present) > 0.5
-    near_area = of(apply(patches.near, single(tissue)))
-    ridge = 1 / modes.spectrum[:, None]
-    shares = bands(scan.acquisition.bvals)
-    ends, chance = np.full((2, cells.size), _START**2, np.float32), np.zeros_like(logs)
-    thermal, prior = variance / level**2, np.float32(0.1)
+    means = patch_means(scan, noise, patches, z)
+    volumes, count = means.level.shape
+    if not count:
+        chance, blank = means.on_grid(means.level), means.on_grid(np.zeros((2, 0)))
+        nothing = np.zeros((2, volumes))
+        return Slice(means.tissue, chance.astype(np.float16), blank, blank, nothing, nothing[0])
+    modes, shares = log_modes(scan.acquisition), bands(scan.acquisition.bvals)
+    # The typical curve, above this patch's floor.
+    above = np.exp(2 * modes.centre) * (1 - np.minimum(means.floor, 0.9) ** 2)
+    centre = np.log(above + means.floor**2) / 2
+    logs, thermal = np.log(means.level) - centre, means.variance / means.level**2
+    area = means.smooth(patches.near, np.ones(count))
+    ends = np.full((2, count), _START**2, np.float32)  # the shared variance at low and at high b
+    chance, prior = np.zeros_like(logs), np.float32(0.1)
     for turn in range(_TURNS):
         shared = shares.T @ (ends + _MISFIT**2)
-        own = thermal + shared
-        precision = (1.0001 - chance) * known / own
-        fitted, spread = project(modes.basis, logs, precision, ridge)
+        precision = (1.0001 - chance) * means.known / (thermal + shared)
+        fitted, spread = project(modes.basis, logs, precision, 1 / modes.spectrum[:, None])
         if turn < 3:  # by then the curve is close enough for this
             level = np.exp(np.clip(fitted + centre, -7, 2))
-            thermal = variance / level**2 * relative_variance(level, floors, noise.coils)
+            thermal = means.variance / level**2 * relative_variance(level, means.floor, noise.coils)
         # As if each sample had not helped to fit the curve.
         apart = 1 / np.maximum(1 - precision * spread, 0.01)
-        error = (logs - fitted) * apart
-        total = thermal + shared + spread * apart
-        squares = error**2 / total
-        # A dropout keeps any share of the signal with equal chance. Rarely, a sample is too bright.
-        dark = np.exp(np.minimum(error, 0)) / (
-            1 + np.exp(np.clip(1.7 * error / np.sqrt(total), -20, 20))
-        )
-        odds = (
-            (prior * dark + 1e-6) * np.sqrt(2 * np.pi * total) * np.exp(np.minimum(squares / 2, 40))
-        )
-        chance = odds / (odds + 1 - prior) * known
-        around = of(apply(patches.near, on_grid(chance))) / near_area
+        error, total = (logs - fitted) * apart, thermal + shared + spread * apart
+        chance = _chance_of_loss(error, total, prior) * means.known
+        around = means.smooth(patches.near, chance) / area
         prior = np.clip(around * min(1, chance.mean() / _COMMON), _RAREST, _COMMONEST)
-        # Fisher scoring for the shared variance, among the samples that count.
-        weight = (1 - chance) * known / (total**2 * apart)
-        # Weights are evened out between patches, or those that are quiet by chance would decide.
+
+        # Fisher scoring for the shared variance, among the samples that count. Weights are evened
+        # out between patches, or those that are quiet by chance would decide.
+        weight = (1 - chance) * means.known / (total**2 * apart)
         even = (ends + thermal.mean(axis=0)) ** 1.5
         evidence = shares @ weight * even
-        sums = on_grid(
-            np.stack(
-                [ends * evidence + shares @ (weight / apart * (error**2 - total)) * even, evidence]
-            )
-        )
+        score = shares @ (weight / apart * (error**2 - total)) * even
+        sums = np.stack([ends * evidence + score, evidence])
         if turn:
-            top, bottom = of(apply(patches.wide, sums))
+            top, bottom = means.smooth(patches.wide, sums)
             ends = np.clip(top / (bottom + 1e-20), 0, 0.25)
-    kept = (1 - chance) * known * unit
-    by_volume = [kept * (logs - fitted), kept]
-    deepest = (
-        (1 - np.exp(np.minimum(error, 0)))
-        * (around > 0.8 * around.max(axis=1, keepdims=True))
-        * (chance > _LOST)
-    ).max(axis=1)
-    return Slice(
-        tissue,
-        on_grid(chance).astype(np.float16),
-        sums[0],
-        sums[1],
-        np.sum(by_volume, axis=2, dtype=float),
-        deepest,
-    )
+    kept = (1 - chance) * means.known * means.peak
+    by_volume = np.sum([kept * (logs - fitted), kept], axis=2, dtype=float)
+    core = (around > 0.8 * around.max(axis=1, keepdims=True)) & (chance > _LOST)
+    deepest = ((1 - np.exp(np.minimum(error, 0))) * core).max(axis=1)
+    top, bottom = means.on_grid(sums)
+    chance = means.on_grid(chance).astype(np.float16)
+    return Slice(means.tissue, chance, top, bottom, by_volume, deepest)
+
+
+def _chance_of_loss(error: np.ndarray, variance: np.ndarray, prior: Any) -> np.ndarray:
+    """A dropout keeps any share of the signal with equal chance. Rarely, a sample is too bright."""
+    std = np.sqrt(variance)
+    # That density in the logarithm, with its edge blurred by the noise.
+    dark = np.exp(np.minimum(error, 0)) / (1 + np.exp(np.clip(1.7 * error / std, -20, 20)))
+    over_normal = (2 * np.pi) ** 0.5 * std * np.exp(np.minimum(error**2 / variance / 2, 40))
+    odds = (prior * dark + 1e-6) * over_normal
+    return odds / (odds + 1 - prior)
