@@ -73,7 +73,10 @@ def network_attempts(problem: Problem, condense: Condenser, network: Network) ->
     """The passes alone: after a short climb to the peak, and after a long one."""
     size, weights = len(problem.prior), jax.device_put(network.weights)
     # More parameters make longer ridges, which need more draws from each pass.
-    banks = [cache(partial(_bank, problem, network, n)) for n in ((1, 1) if size <= 3 else (2, 8))]
+    draws, enough = (
+        ((1, 1), (ENOUGH, ENOUGH)) if size <= 3 else ((2, 8), (ENOUGH * 1.5, ENOUGH * 3))
+    )
+    banks = [cache(partial(_bank, problem, network, n)) for n in draws]
     if "modes" in weights:  # a file of format 1
         modes = network.weights["modes"] @ alignment(problem.bvals, network.bvals).T
         on_nodes = np.zeros((len(modes), condense.design.rows), np.float32)
@@ -91,7 +94,10 @@ def network_attempts(problem: Problem, condense: Condenser, network: Network) ->
 
         return in_blocks(both, curves, block_size())
 
-    return [Attempt(partial(run, *each), ENOUGH) for each in zip(proposers, banks, strict=False)]
+    return [
+        Attempt(partial(run, *each), least)
+        for *each, least in zip(proposers, banks, enough, strict=False)
+    ]
 
 
 def _bank(problem: Problem, network: Network, draws: int) -> _Bank:

@@ -154,15 +154,16 @@ def sample(passes: Passes, points: Vector, signs: Vector) -> tuple[list[Array], 
 def log_density(passes: Passes, drawn: Array, dof: Array | int) -> Array:
     """That of `drawn`, (parameters, voxels), in each pass, up to a constant."""
     points: dict[int, Vector] = {}
-    total = jnp.zeros(())
+    total, own = jnp.zeros(()), []
     for i in reversed(range(len(drawn))):
         location, width = _conditional(passes, i, points)
         skew = passes.shared.skew[i]
         t, level = (drawn[i, :, None] - location) * jnp.exp(-width) + 2 * skew, 1 - skew**2
-        t = t.clip(-1e3, 1e3)  # one overflow would spoil a whole batch's gradient
-        points[i] = _shapes((t - skew * jnp.sqrt(t * t + 4 * level)) / level)
+        own.append((t - skew * jnp.sqrt(t * t + 4 * level)) / level)
+        # No draw is this far out. From a truth that is, the next coordinates would overflow.
+        points[i] = _shapes(own[-1].clip(-50, 50))
         total -= width + jnp.log(1 + skew * points[i][2] / 2)
-    return total + log_student([each[0] for each in points.values()], dof)
+    return total + log_student(own, dof)
 
 
 def dropout_masks(
