@@ -137,7 +137,7 @@ class _Painter:
             fields.append(sum(w**0.5 * self.field(mm) for w, mm in zip(own, scales, strict=True)))
         mixing = np.eye(count) + rng.normal(0, rng.choice([0, 0.2, 0.5]), (count, count))
         mixing /= np.linalg.norm(mixing, axis=1, keepdims=True)
-        strength = rng.lognormal(np.log(0.22), 0.7) * self.variety * rng.lognormal(0, 0.35, count)
+        strength = rng.lognormal(np.log(0.22), 0.7) * self.variety * rng.lognormal(0, 0.5, count)
         patchy = np.exp(rng.choice([0, 0, 0.2, 0.5]) * self.field(log_uniform(rng, 4, 30)))
         change = np.tensordot(mixing * np.minimum(strength, 0.7)[:, None], fields, 1)
         self.values = self.varied(self.values, np.clip(change * self.roughness * patchy, -2.5, 2.5))
