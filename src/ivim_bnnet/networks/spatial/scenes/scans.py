@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from ivim_bnnet.networks.spatial.scenes.fields import Rng, log_uniform, smooth_field
 from ivim_bnnet.networks.spatial.scenes.tissue import Tissue, draw_tissue
@@ -121,7 +122,9 @@ def _measure(
     if rng.random() < 0.5:
         widths[:2] = rng.uniform(0.35, 0.7 if rng.random() < 0.8 else 1.2)
         widths[:2] *= rng.lognormal(0, 0.12, 2)
-        widths[2] = rng.uniform(0.3, 0.7) * (rng.random() < 0.3)
+    if rng.random() < 0.2:  # resampled, as by registration: that blurs the tissue as well
+        blur = np.array([*rng.uniform(0.2, 0.45, 2), rng.uniform(0.33, 0.6), 0])
+        signal, widths = gaussian_filter(signal, blur), np.hypot(widths, blur)
     profile = rng.uniform(0, 0.25) * smooth_field(rng, signal.shape[:3], (18, 18, 9))
     scale = (sigma * np.exp(profile)).astype(np.float32)[..., None]
     averages = np.ones(len(acquisition)) if acquisition.averages is None else acquisition.averages
