@@ -19,6 +19,9 @@ from ivim_bnnet.stages.spatial.spots import keep_spots
 T = TypeVar("T")
 
 _ROWS = 1024  # at a time, so that a layer works within a core's own cache
+# Training calibrates the intervals over all scenes together, but a user has one. With this, the
+# 90% intervals cover at least 85% in nine random scenes of ten.
+_WIDER = 1.08
 
 
 class _Progress(NamedTuple):
@@ -49,6 +52,7 @@ def sweep(
         if here is None:
             return []
         found = network.head(np, weights, here.inputs, here.state)
+        found = found._replace(std=_WIDER * found.std)
         return [finish(here.plane, keep_spots(found, here.inputs, here.plane.steps))]
 
     with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:

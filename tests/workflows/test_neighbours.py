@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+import ivim_bnnet as ivim
+from ivim_bnnet.networks.spatial import network
+from ivim_bnnet.networks.spatial.scenes.scans import draw_acquisition, draw_scene
+from ivim_bnnet.networks.spatial.training import join, loss
+from ivim_bnnet.physics.models import MODELS
+from ivim_bnnet.physics.priors import resolve_prior
+from ivim_bnnet.workflows.neighbours import example_of
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_scenes_stay_within_the_prior(model):
+    rng, prior = np.random.default_rng(0), resolve_prior("broad", model)
+    scene = draw_scene(rng, draw_acquisition(rng, model, 8), model, prior, "rician", robust=True)
+    for values, span in zip(scene.tissue.values, prior.values(), strict=False):
+        assert span.low <= values.min() < values.max() <= span.high
+
+
+def test_the_shipped_weights_belong_to_this_recipe():
+    """They fail here if the features or the layers change without a new training."""
+    import jax
+
+    bvals, rng = np.repeat([0, 10, 20, 50, 100, 200, 400, 800], 3), np.random.default_rng(0)
+    estimator = ivim.Estimator(bvals, motion=False, spatial=False)
+    known = estimator.acquisition, estimator.model, estimator.prior
+    scenes = [draw_scene(rng, *known, "rician", robust=False) for _ in range(4)]
+    example = join(np, [example_of(s, estimator.fit(s.scan, s.mask)) for s in scenes])
+    blank = network.initial_weights(example.inputs.features.shape[1], rng)
+    score = jax.jit(loss)
+    before, (unchanged, _) = score(blank, example)
+    after, (error, held) = score(network.shipped()[0], example)
+    np.testing.assert_allclose(unchanged, 1, atol=1e-3)
+    assert after < before
+    assert (error[:3] < 0.85).all() and (held > 0.8).all()
