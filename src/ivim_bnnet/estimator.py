@@ -81,7 +81,7 @@ class Estimator:
             solver, table, inside.reshape(-1, order=table.order), sizes, chunk, self.progress
         )
 
-        if inside.size > CHUNK:
+        if settings.spatial:
             release_memory()
 
         def as_map(values: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ class Slice(NamedTuple):
     """What one slice shows. Arrays on the grid of patches are 0 outside tissue."""
 
     tissue: np.ndarray
-    chance: np.ndarray  # (volumes, ...): of a dropout
+    chance: np.ndarray  # (volumes, ...): of a dropout, in percent
     shared: np.ndarray  # (2, ...): the shared errors' variance at low and at high b, times the next
     evidence: np.ndarray
     by_volume: np.ndarray  # (2, volumes): the sums of weighted residuals, and of their weights
@@ -83,20 +83,22 @@ def leave_out_dropouts(scan: Scan, found: Slice, reuse_weights: bool) -> Scan:
         as_planes(scan, whole)[:] = apply(patches.scatter, size)
     noise = replace(noise, shared=maps[0], shared_high=maps[1])
 
-    lost = chance > _LOST
+    lost = chance > 100 * _LOST
     weights = scan.weights
     if lost.any():
         if weights is None:
-            weights = np.ones_like(scan.data, np.float32)
+            weights = np.empty_like(scan.data, np.float32)
         weights = (
             weights.view() if reuse_weights or scan.weights is None else weights.copy(order="K")
         )
         weights.setflags(write=True)
 
         def leave_out(plane: np.ndarray, chance: np.ndarray, lost: np.ndarray) -> None:
+            if scan.weights is None:
+                plane[:] = 1
             hit = np.flatnonzero(lost.any(axis=(1, 2)))
             if hit.size:
-                plane[hit] *= apply(patches.scatter, single(chance[hit])) <= _LOST
+                plane[hit] *= apply(patches.scatter, single(chance[hit])) <= 100 * _LOST
 
         on_all_cores(leave_out, as_planes(scan, weights), chance, lost)
     counts, areas = lost.sum(axis=(2, 3)), tissue.sum(axis=(1, 2))
@@ -116,7 +118,7 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
     if not count:
         chance, blank = means.on_grid(means.level), means.on_grid(np.zeros((2, 0)))
         nothing = np.zeros((2, volumes))
-        return Slice(means.tissue, chance.astype(np.float16), blank, blank, nothing, nothing[0])
+        return Slice(means.tissue, chance.astype(np.uint8), blank, blank, nothing, nothing[0])
     modes, shares = log_modes(scan.acquisition), bands(scan.acquisition.bvals)
     # The typical curve, above this patch's floor.
     above = np.exp(2 * modes.centre) * (1 - np.minimum(means.floor, 0.9) ** 2)
@@ -154,7 +156,7 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
     core = (around > 0.8 * around.max(axis=1, keepdims=True)) & (chance > _LOST)
     deepest = ((1 - np.exp(np.minimum(error, 0))) * core).max(axis=1)
     top, bottom = means.on_grid(sums)
-    chance = means.on_grid(chance).astype(np.float16)
+    chance = (100 * means.on_grid(chance)).astype(np.uint8)
     return Slice(means.tissue, chance, top, bottom, by_volume, deepest)
 
 

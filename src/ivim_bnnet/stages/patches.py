@@ -35,8 +35,8 @@ class Means(NamedTuple):
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
         """From (..., n) to the grid, with 0 outside tissue."""
-        grid = np.zeros((*values.shape[:-1], self.tissue.size), np.float32)
-        grid[..., np.flatnonzero(self.tissue)] = values
+        padded = np.pad(single(values), [(0, 0)] * (values.ndim - 1) + [(1, 0)])
+        grid = padded.take(np.cumsum(self.tissue) * self.tissue.ravel(), axis=-1)
         return grid.reshape(*values.shape[:-1], *self.tissue.shape)
 
     def smooth(self, matrices: list[np.ndarray], values: np.ndarray) -> np.ndarray:
