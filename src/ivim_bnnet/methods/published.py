@@ -46,19 +46,22 @@ def prepare(problem: Problem) -> Solver:
     reach = np.float32(NormalDist().inv_cdf((1 + settings.level) / 2))
     summarise = partial(_summarise, condense.design, *jax.device_put([folded.ranges, reach]))
 
-    def run(block: tuple[np.ndarray, Curves], _: int) -> Voxels:
-        inputs, level = _normalise(block[0], shares)
-        return summarise(block[1], level, all_passes(inputs))
-
     def solve(samples: Samples) -> Voxels:
-        signals, (_, curves) = samples.signals.T, condense(samples)
+        signals, (_, curves) = samples.signals, condense(samples)
         if samples.weights is not None:  # the network takes every volume
-            likely = (
-                condense.nodes.expand @ curves.means[: len(condense.nodes.roots)] * curves.scale
-            )
-            signals = np.where(samples.weights.T > 0, signals, likely)
-        return in_blocks(run, (signals, curves), BLOCK if dropout else 4 * BLOCK)
+            means = curves.means[: len(condense.nodes.roots)] * curves.scale
+            signals = np.where(samples.weights > 0, signals, (condense.nodes.expand @ means).T)
 
+        def run(block: tuple[np.ndarray, Curves], count: int) -> Voxels:
+            rows = signals[block[0][0] :][:count]
+            if count < size:
+                rows = np.pad(rows, ((0, size - count), (0, 0)), constant_values=1)
+            inputs, level = _normalise(rows, shares)
+            return summarise(block[1], level, all_passes(inputs))
+
+        return in_blocks(run, (np.arange(len(signals)), curves), size)
+
+    size = BLOCK if dropout else 4 * BLOCK
     return Solver(
         solve,
         interval="The mean ± a normal multiple of the std over the dropout passes. This spread "
@@ -120,7 +123,7 @@ def _evaluator(folded: Folded, bank: np.ndarray) -> Callable[[Array], Any]:
 @kernel
 def _normalise(block: Array, shares: Array) -> tuple[Array, Array]:
     with jax.default_matmul_precision("highest"):
-        return published.divide_by_mean(jnp, block.T, shares)
+        return published.divide_by_mean(jnp, block, shares)
 
 
 @dense_kernel

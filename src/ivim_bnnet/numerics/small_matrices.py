@@ -27,7 +27,7 @@ def product(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def total(rows: jax.Array) -> jax.Array:
     """The sum over the first axis. Written out, a short one vectorises along the others."""
-    if len(rows) > 16:
+    if len(rows) > 24:
         return product(jnp.ones((1, len(rows))), rows.reshape(len(rows), -1)).reshape(
             rows.shape[1:]
         )
