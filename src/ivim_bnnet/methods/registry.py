@@ -20,7 +20,7 @@ class Method:
     default_prior: str = "broad"
     models: tuple[str, ...] | None = None  # None: any
     network: str | None = None  # the kind of network that it takes
-    # It gives a calibrated posterior. The whole-scan stages are then on unless switched off.
+    # It gives a calibrated posterior. `robust` and `motion` are then on unless switched off.
     posterior: bool = False
     weighted: bool = True  # it can take weights and measured noise, as `robust` needs
     in_two_steps: bool = False  # D from the high b-values first, so three b-values are enough
