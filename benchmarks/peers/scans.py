@@ -17,7 +17,6 @@ import numpy as np
 import ivim_bnnet as ivim
 from benchmarks.datasets import NAMES, row
 from benchmarks.peers.environments import run_script
-from ivim_bnnet.methods.settings import STAGES
 from ivim_bnnet.physics.faults import Faults
 from ivim_bnnet.physics.phantom import SHAPE, make_phantom
 
@@ -83,8 +82,8 @@ def main():
         results = {"`lsq`": fit(phantom.data, scored, method="lsq")} | peers(phantom, scored, work)
         if not args.peers_only:
             scan = ivim.Scan(phantom.data, phantom.acquisition, ivim.Grid(phantom.affine))
-            results["`bnnet`, voxel by voxel"] = fit(scan, scored, **dict.fromkeys(STAGES, False))
             results["`bnnet`, defaults"] = fit(scan, phantom.mask)
+            results["`bnnet`, `spatial`"] = fit(scan, phantom.mask, spatial=True)
         for method, result in results.items():
             cells.setdefault(method, []).append(cell(result, phantom.truth, scored))
     print(f"{scored.sum()} voxels. Error in % for D / f / D*, and % that 90% intervals cover.\n")
