@@ -95,8 +95,8 @@ def network_attempts(problem: Problem, condense: Condenser, network: Network) ->
         return in_blocks(both, curves, block_size())
 
     return [
-        Attempt(partial(run, *each), least)
-        for *each, least in zip(proposers, banks, enough, strict=False)
+        Attempt(partial(run, propose, bank), least)
+        for propose, bank, least in zip(proposers, banks, enough, strict=False)
     ]
 
 

@@ -40,3 +40,12 @@ def bands(bvals: np.ndarray) -> np.ndarray:
     """(2, b-values): the share of each in the lowest and in the highest b."""
     high = (bvals - bvals.min()) / max(np.ptp(bvals), 1)
     return np.array([1 - high, high], np.float32)
+
+
+def falloff(neighbours: float, lags: np.ndarray | int) -> np.ndarray:
+    """The noise's correlation `lags` voxels apart, from that of `neighbours`.
+
+    It is a Gaussian's, but the mildest filter, of three taps, leaves more than that at lag 2.
+    """
+    least = neighbours**2 / 4 * (np.abs(lags) == 2)
+    return np.asarray(np.maximum(neighbours ** np.square(lags), least))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.arrays import single
-from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.physics.noise import Noise, falloff
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.planes import apply, as_planes, axes_of, blur, interpolation, spacing_of
 
@@ -59,7 +59,7 @@ def make_patches(scan: Scan, noise: Noise) -> Patches:
     shares = []
     for matrix, axis in zip(gather, axes_of(scan)[1:], strict=True):
         lags = np.subtract.outer(*[np.arange(matrix.shape[1])] * 2)
-        shares.append(((matrix @ noise.correlation[axis] ** (lags**2)) * matrix).sum(axis=1))
+        shares.append(((matrix @ falloff(noise.correlation[axis], lags)) * matrix).sum(axis=1))
     steps = [np.arange(len(p)) for p in places]
     near, wide = ([blur(s, s, width) for s in steps] for width in (_NEAR, _WIDE))
     return Patches(

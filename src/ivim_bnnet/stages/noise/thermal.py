@@ -8,7 +8,7 @@ from ivim_bnnet.arrays import single
 from ivim_bnnet.corrections import MeasuredNoise
 from ivim_bnnet.numerics.free_curve import Modes, project, signal_modes
 from ivim_bnnet.physics.acquisition import Acquisition
-from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.physics.noise import Noise, falloff
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.anisotropy import corrector, without_directions
 from ivim_bnnet.stages.noise import floor as floors
@@ -211,8 +211,9 @@ def _correlation(tiles: Tiles, white: np.ndarray) -> tuple[list[float], float]:
         [[semivariance(white, lag, axis).sum() for lag in (1, 2, 3)] for axis in (1, 2)]
     )
     near, middle, far = (seen.T + 1e-20) / (seen[:, 1].mean() + 1e-20)
-    # Strongly interpolated images are still correlated two voxels apart.
-    plateau = float(max(1.0, far.mean())) if near.mean() < 0.55 else 1.0
+    # Some correlation is left two voxels apart. Strongly interpolated images show how much.
+    plateau = float(1 / (1 - falloff(max(0.0, 1 - near.mean()), 2)))
+    plateau = float(max(1.0, far.mean())) if near.mean() < 0.55 else plateau
     in_plane = np.clip(1 - near / np.maximum(middle, plateau), 0, 0.95).tolist()
     per_slice = len(tiles.places[1]) * len(tiles.places[2])
     _, below, above = np.intersect1d(tiles.cells + per_slice, tiles.cells, return_indices=True)
