@@ -99,7 +99,8 @@ def par(tmp_path):
 def test_par_rec_as_nibabel_scales_it_and_dcm2niix_turns_it(par):
     scan = read_scan(par.with_suffix(".REC"))
     reference = nib.parrec.load(par, scaling="fp")
-    np.testing.assert_allclose(scan.data, reference.get_fdata()[..., :7], rtol=1e-6)
+    with reference.dataobj.file_like:  # nibabel leaves it open
+        np.testing.assert_allclose(scan.data, reference.get_fdata()[..., :7], rtol=1e-6)
     np.testing.assert_allclose(scan.affine, reference.affine)
     assert scan.acquisition.bvals.tolist() == [1000] * 6 + [0]
     assert set(scan.acquisition.te) == {91} and "trace" in scan.warnings[0]
