@@ -6,12 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.ndimage import gaussian_filter
 
 import ivim_bnnet as ivim
 from benchmarks.exact import exact_posterior
 from benchmarks.regions import PROTOCOLS, column, measure, table_of, uniform_regions
+from ivim_bnnet.analysis.regions.pooling import block_curves
+from ivim_bnnet.analysis.regions.scatter import lasting_gains
 from ivim_bnnet.analysis.regions.table import Regions, region_difference, region_table
+from ivim_bnnet.methods.chunks import Table
 from ivim_bnnet.physics.models import MODELS
+from ivim_bnnet.physics.simulation import add_noise
 
 B = ivim.PUBLISHED_BVALS
 LIVER = {"D": 1.1e-3, "f": 0.25, "Dstar": 0.06, "S0": 1.0}
@@ -114,6 +119,28 @@ def test_a_breath_holds_gain_is_seen_in_the_interleaved_b0_and_held_by_the_inter
     covered = (column(table, "D", "low") < LIVER["D"]) & (column(table, "D", "high") > LIVER["D"])
     assert covered.mean() > 0.8
     assert column(table, "D", "estimate").std() < 0.5 * column(table, "D", "median").std()
+
+
+@pytest.mark.parametrize("lasting", [0, 0.02], ids=["new in each volume", "common to repeats"])
+def test_the_scan_shows_whether_repeats_share_their_errors(lasting):
+    """One curve cannot tell, and one belief for all scans would miss in one of the two."""
+    rng, shells = np.random.default_rng(0), [0, 10, 20, 35, 50, 75, 100, 150, 250, 400, 600, 800]
+    bvals, shape = np.repeat(shells, 3), (64, 64, 6)
+
+    def patchy(count):
+        noise = gaussian_filter(rng.normal(size=(*shape, count)), (5, 5, 0, 0), mode="wrap")
+        return noise / noise.std()
+
+    gain = 1 + 0.03 * patchy(len(bvals)) + lasting * patchy(len(shells)).repeat(3, axis=-1)
+    data = add_noise(MODELS["biexp"].signal(bvals, LIVER) * gain, 0.03, "rician", rng)
+    x, y, z = np.indices(shape) // np.array([8, 8, 1])[:, None, None, None]
+    fit = ivim.Estimator(bvals, spatial=False).fit(data)
+    of_repeats = lasting_gains(block_curves(Table.of(fit.scan)), fit.scan)[1]
+    assert of_repeats == pytest.approx(lasting**2 / (0.03**2 + lasting**2), abs=0.09)
+    table = region_table(fit, 1 + x + 8 * y + 64 * z)
+    for name in ("f", "Dstar"):
+        low, high = (column(table, name, end) for end in ("low", "high"))
+        assert 0.85 < np.mean((low < LIVER[name]) & (LIVER[name] < high)) < 0.95
 
 
 def test_missing_samples_of_the_bright_half_do_not_darken_a_region(lsq):

@@ -7,12 +7,13 @@ import numpy as np
 from ivim_bnnet.methods.chunks import Table
 from ivim_bnnet.numerics.curves import pooled_floor
 from ivim_bnnet.numerics.nodes import Nodes
+from ivim_bnnet.stages.planes import axes_of
 
 _AT_ONCE = 2048  # voxels whose samples stay in the processor's cache
-_FEWEST = (
-    0.1  # a volume with less of the region left says more about that part than about the whole
-)
+# A volume with less of the region left says more about that part than about the whole.
+_FEWEST = 0.1
 _PATCH = 300  # about the voxels that share an error; the curve's own residuals correct this
+_BLOCKS, _SIDE = 96, 8  # of the blocks that stand for the whole scan, and their voxels across
 
 
 class MeanCurve(NamedTuple):
@@ -20,12 +21,8 @@ class MeanCurve(NamedTuple):
 
     signal: np.ndarray  # (volumes,), floor included; 0 where `kept` is
     kept: np.ndarray  # (volumes,): the share of the region's samples that count
-    thermal: (
-        np.ndarray
-    )  # (volumes,): the variance that thermal noise gives `signal`, up to a factor
-    shared: (
-        np.ndarray
-    )  # (2,): that of the shared errors at low and at high b, over the signal's square
+    thermal: np.ndarray  # (volumes,): the thermal variance of `signal`, up to a factor
+    shared: np.ndarray  # (2,): that of shared errors at low and high b, over the signal's square
     floor: np.ndarray  # ()
 
 
@@ -53,6 +50,21 @@ def mean_curve(table: Table, rows: np.ndarray, nodes: Nodes | None) -> MeanCurve
     thermal = thermal * together * (noise.sigma * noise.levels) ** 2
     shared = np.array([noise.shared, noise.shared_high]) ** 2 / (1 + len(rows) / _PATCH)
     return MeanCurve(signal * (kept > 0), kept, thermal, shared, noise.floor)
+
+
+def block_curves(table: Table) -> list[MeanCurve]:
+    """Of blocks in tissue all over an image whose noise is known. No mask or region moves them."""
+    scan, noise = table.scan, table.noise
+    if noise is None:
+        return []
+    sides = np.minimum(scan.shape, _SIDE)
+    sides[axes_of(scan)[0]] = 1
+    corners = np.random.default_rng(0).integers(scan.shape - sides + 1, size=(5 * _BLOCKS, 3))
+    at = np.unique(corners, axis=0).T[..., None] + np.indices(sides).reshape(3, 1, -1)
+    rows = np.sort(np.ravel_multi_index(tuple(at), scan.shape, order=table.order))
+    brightest = table.data[rows, scan.acquisition.bvals.argmin()]
+    tissue = rows[(brightest > noise.floor[rows] + 2 * noise.sigma[rows]).mean(axis=1) > 0.9]
+    return [mean_curve(table, each, None) for each in tissue[:: 1 + len(tissue) // _BLOCKS]]
 
 
 def _sums(table: Table, rows: np.ndarray, signal: np.ndarray | None) -> tuple[np.ndarray, ...]:

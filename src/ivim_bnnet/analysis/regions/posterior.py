@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ivim_bnnet.analysis.regions.pooling import MeanCurve, mean_curve
-from ivim_bnnet.analysis.regions.scatter import weigh_curves
+from ivim_bnnet.analysis.regions.pooling import block_curves, mean_curve
+from ivim_bnnet.analysis.regions.scatter import lasting_gains, weigh_curves
 from ivim_bnnet.arrays import single
 from ivim_bnnet.methods.chunks import Table
 from ivim_bnnet.methods.contract import Problem, Solver
@@ -73,13 +73,12 @@ def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
     members = (np.sort(np.ravel_multi_index(at, scan.shape, order=table.order)) for at in regions)
     with one_blas_thread():
         each = [mean_curve(table, rows, nodes) for rows in members]
-        curves = MeanCurve(*map(np.array, zip(*each, strict=True)))
         coils = 1.0 if noise is None else noise.coils
-        signals, weights, sigma = weigh_curves(curves, scan, coils)
+        signals, weights, sigma = weigh_curves(each, scan, lasting_gains(block_curves(table), scan))
         of_means = Noise(
             sigma=single(sigma),
             levels=ones,
-            floor=single(curves.floor),
+            floor=single([curve.floor for curve in each]),
             floor_levels=ones if noise is None else noise.floor_levels,
             coils=coils,
             floor_doubt=_OWN_FLOOR_DOUBT if noise is None else noise.floor_doubt,

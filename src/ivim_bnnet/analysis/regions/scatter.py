@@ -8,9 +8,11 @@ organ to organ. So a mean curve has a mixed model: a smooth curve in b, and seve
 - a gain that changes slowly in time, as with a breath-hold's position;
 - a gain common to the repeats of a b-value.
 
-Their sizes are found by restricted maximum likelihood, starting from the whole scan's.
+Their sizes are found by restricted maximum likelihood, starting from the whole scan's. One curve
+says little of the two gains, so those of the scan come from blocks all over it, fitted together.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +29,7 @@ _THERMAL_BELIEF, _BELIEF = 6.0, 1.0
 _TURNS = 25
 _BREATH_HOLD = 8  # volumes, roughly
 _SMALL = 0.02  # where the scan says nothing of an error, it starts at this share of the others
-_LASTING = 0.1  # the share of the shared errors' variance at which the two gains start
+_LASTING = 0.1  # of the shared errors' variance: each gain's, in a scan that cannot show it
 _PARTIAL = 0.05  # tissue differs within a region, so a part of it is not the whole
 
 
@@ -38,64 +40,99 @@ class _Effects(NamedTuple):
     covariance: np.ndarray
 
 
-def weigh_curves(curves: MeanCurve, scan: Scan, coils: float) -> tuple[np.ndarray, ...]:
+def lasting_gains(blocks: Sequence[MeanCurve], scan: Scan) -> np.ndarray:
+    """(2,): the variance of the slow gain and of the repeats', over that of the shared errors."""
+    start = np.full(2, _LASTING)
+    return start * _Mixed(blocks, scan, start).sizes(together=True)[0, -2:] if blocks else start
+
+
+def weigh_curves(
+    curves: Sequence[MeanCurve], scan: Scan, lasting: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Signals, weights and sigma for a solver, from several regions' curves."""
-    acquisition, measured = scan.acquisition, scan.noise is not None
-    unit = np.linalg.norm(curves.signal, axis=1, keepdims=True) + 1e-30
-    signal, known = curves.signal / unit, curves.kept > 0
-    modes, labels = signal_modes(acquisition), acquisition.repeats
-    repeats = np.eye(labels.max() + 1)[labels]
-    ridge = 1e-4 / modes.spectrum[:, None]  # for a first curve, with noise of 1% of its length
-    curve = np.abs(project(modes.basis, signal.T, single(known.T), ridge)[0].T)
-    near_floor = relative_variance(curve, curves.floor[:, None] / unit + 1e-9, coils)
-    thermal = near_floor * curves.thermal
-    thermal /= unit**2 if measured else 1e4 * thermal.mean(axis=1, keepdims=True)
-    as_gain = thermal.mean(axis=1, keepdims=True) * len(acquisition)
-    shared = np.maximum(curves.shared, _SMALL * as_gain) @ bands(acquisition.bvals)
-    shared = shared[:, None] * _hats(np.sqrt(acquisition.bvals), np.clip(len(repeats) // 12, 2, 8))
-    partial = _PARTIAL**2 * (1 - curves.kept) / np.maximum(curves.kept, 0.1)
-    parts = np.stack([thermal, *(x * curve**2 for x in (*shared.swapaxes(0, 1), partial))], axis=1)
-
-    # A gain that all volumes have is part of S0.
-    gains = [_slow_changes(scan.volumes), repeats[:, repeats.sum(axis=0) > 1]]
-    lasting = _LASTING * curves.shared.mean(axis=1, keepdims=True)
-    gain = np.sqrt(_SMALL * as_gain * repeats.shape[1] / len(repeats) + lasting)
-    random = (curve * gain)[..., None] * np.hstack([each - each.mean(axis=0) for each in gains])
-    kind = np.repeat(np.eye(2), [each.shape[1] for each in gains], axis=1)  # (2, random effects)
-    count, smooth = kind.shape[1], modes.basis * np.sqrt(modes.spectrum)
-    design = np.concatenate([random, np.broadcast_to(smooth, (len(signal), *smooth.shape))], axis=2)
-
-    sizes = np.ones((len(signal), parts.shape[1] + 2))
-    belief = np.array([_THERMAL_BELIEF if measured else 0.01, *[_BELIEF] * (parts.shape[1] + 1)])
-    for _ in range(_TURNS):
-        own = sizes[:, :-2, None] * parts
-        precision, ridge = known / (own.sum(axis=1) + 1e-12), 1 / (sizes[:, -2:] @ kind)
-        found = _fit(design, signal, precision, ridge, 1.0)
-        residual = signal - (design @ found.mean[..., None])[..., 0]
-        free = 1 - precision * ((design @ found.covariance) * design).sum(axis=2)
-        variances = np.einsum("nii->ni", found.covariance)[:, :count]
-        # For each kind of error: the squares that it explains, and the samples that it is due.
-        seen = [
-            (own * (precision * residual)[:, None] ** 2).sum(axis=2),
-            found.mean[:, :count] ** 2 * ridge @ kind.T,
-        ]
-        due = [(own * (precision * free)[:, None]).sum(axis=2), (1 - variances * ridge) @ kind.T]
-        start = 1.0 if measured else sizes[:, :1]
-        sizes = (sizes * np.hstack(seen) + belief * start) / (np.hstack(due).clip(0) + belief)
-
+    model = _Mixed(curves, scan, lasting)
+    precision, ridge = model.precisions(model.sizes(together=False))
+    repeats, count = model.repeats, ridge.shape[1]
     # The mean of each b-value's repeats, with no smooth curve to help, and its variance.
-    design = np.concatenate(
-        [random, np.broadcast_to(repeats, (len(signal), *repeats.shape))], axis=2
-    )
-    found, weight = _fit(design, signal, precision, ridge, 1e-6), precision @ repeats + 1e-20
+    design = model.design(repeats)
+    found = _fit(design, model.signal, precision, ridge, 1e-6)
     means, covariance = found.mean[:, count:], found.covariance[:, count:, count:]
-    wider = (np.einsum("nii->ni", covariance) * weight).clip(1) @ repeats.T
+    wider = (np.einsum("nii->ni", covariance) * (precision @ repeats + 1e-20)).clip(1) @ repeats.T
     # The repeats' scatter widens with it, so that a solver finds the variance that it is given.
-    residual = signal - (design @ found.mean[..., None])[..., 0]
+    residual = model.signal - (design @ found.mean[..., None])[..., 0]
     signal = means @ repeats.T + residual * np.sqrt(wider)
-    weights = precision * near_floor / wider
+    weights = precision * model.near_floor / wider
     typical = weights.max(axis=1, keepdims=True) + 1e-20
-    return signal * known * unit, weights / typical, (unit / np.sqrt(typical))[:, 0]
+    sigma = (model.unit / np.sqrt(typical))[:, 0]
+    return signal * model.known * model.unit, weights / typical, sigma
+
+
+class _Mixed:
+    """The model of N curves, each of length 1. `sizes` multiply the variances that it starts from:
+    those of its `parts`, which are new in each volume, and then those of the two gains."""
+
+    def __init__(self, each: Sequence[MeanCurve], scan: Scan, lasting: np.ndarray) -> None:
+        curves = MeanCurve(*map(np.array, zip(*each, strict=True)))
+        acquisition, self.measured = scan.acquisition, scan.noise is not None
+        self.unit = unit = np.linalg.norm(curves.signal, axis=1, keepdims=True) + 1e-30
+        self.signal, self.known = curves.signal / unit, curves.kept > 0
+        modes, labels = signal_modes(acquisition), acquisition.repeats
+        self.smooth = modes.basis * np.sqrt(modes.spectrum)
+        self.repeats = repeats = np.eye(labels.max() + 1)[labels]
+        ridge = 1e-4 / modes.spectrum[:, None]  # for a first curve, with noise of 1% of its length
+        curve = np.abs(project(modes.basis, self.signal.T, single(self.known.T), ridge)[0].T)
+        coils = 1.0 if scan.noise is None else scan.noise.coils
+        self.near_floor = relative_variance(curve, curves.floor[:, None] / unit + 1e-9, coils)
+        thermal = self.near_floor * curves.thermal
+        thermal /= unit**2 if self.measured else 1e4 * thermal.mean(axis=1, keepdims=True)
+        as_gain = thermal.mean(axis=1, keepdims=True) * len(acquisition)
+        shared = np.maximum(curves.shared, _SMALL * as_gain) @ bands(acquisition.bvals)
+        by_b = _hats(np.sqrt(acquisition.bvals), np.clip(len(repeats) // 12, 2, 8))
+        partial = _PARTIAL**2 * (1 - curves.kept) / np.maximum(curves.kept, 0.1)
+        shares = (*(shared * hat for hat in by_b), partial)
+        self.parts = np.stack([thermal, *(x * curve**2 for x in shares)], axis=1)
+
+        # A gain that all volumes have is part of S0.
+        gains = [_slow_changes(scan.volumes), repeats[:, repeats.sum(axis=0) > 1]]
+        patterns = np.hstack([gain - gain.mean(axis=0) for gain in gains])
+        self.kind = np.repeat(np.eye(2), [gain.shape[1] for gain in gains], axis=1)
+        unseen = _SMALL / _LASTING * as_gain * repeats.shape[1] / len(repeats)
+        variance = (curves.shared.mean(axis=1, keepdims=True) + unseen) * (lasting @ self.kind)
+        self.random = curve[..., None] * patterns * np.sqrt(variance)[:, None]
+
+    def design(self, fixed: np.ndarray) -> np.ndarray:
+        """(N, volumes, coefficients): the gains, then these `fixed` columns."""
+        each = np.broadcast_to(fixed, (len(self.signal), *fixed.shape))
+        return np.concatenate([self.random, each], axis=2)
+
+    def precisions(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each sample, and of each of the gains' coefficients."""
+        variance = np.einsum("nk,nkv->nv", sizes[:, :-2], self.parts)
+        return self.known / (variance + 1e-12), 1 / (sizes[:, -2:] @ self.kind)
+
+    def sizes(self, together: bool) -> np.ndarray:
+        """(N, parts + 2). `together`, all curves have the same two for the gains."""
+        design, count = self.design(self.smooth), self.kind.shape[1]
+        sizes = np.ones((len(design), self.parts.shape[1] + 2))
+        belief = np.full(sizes.shape[1], _BELIEF)
+        belief[0] = _THERMAL_BELIEF if self.measured else 0.01
+        for _ in range(_TURNS):
+            own, (precision, ridge) = sizes[:, :-2, None] * self.parts, self.precisions(sizes)
+            found = _fit(design, self.signal, precision, ridge, 1.0)
+            residual = self.signal - (design @ found.mean[..., None])[..., 0]
+            free = 1 - precision * ((design @ found.covariance) * design).sum(axis=2)
+            variances = np.einsum("nii->ni", found.covariance)[:, :count]
+            # For each kind of error: the squares that it explains, and the samples that it is due.
+            samples = precision * np.array([precision * residual**2, free])
+            by_volume = np.einsum("nkv,inv->ink", own, samples)
+            gains = np.array([found.mean[:, :count] ** 2 * ridge, 1 - variances * ridge])
+            gains = gains @ self.kind.T
+            if together:
+                gains[:] = gains.sum(axis=1, keepdims=True)
+            seen, due = np.concatenate([by_volume, gains], axis=2)
+            start = 1.0 if self.measured else sizes[:, :1]
+            sizes = (sizes * seen + belief * start) / (due.clip(0) + belief)
+        return sizes
 
 
 def _slow_changes(time: np.ndarray) -> np.ndarray:
