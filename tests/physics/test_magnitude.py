@@ -5,7 +5,7 @@ from scipy import stats
 from ivim_bnnet.physics import magnitude
 
 
-@pytest.mark.parametrize("coils", [1, 1.5, 4, 32])
+@pytest.mark.parametrize("coils", [1, 1.5, 4, 32, 64])
 def test_moments_follow_the_non_central_chi_distribution(coils):
     shape, signal = magnitude.coils(coils), np.array([1e-3, 0.5, 1, 2, 4, 8, 30])
     exact = np.array([stats.ncx2(2 * coils, s**2).expect(np.sqrt) for s in signal])

@@ -11,43 +11,46 @@ import numpy as np
 
 
 class Coils(NamedTuple):
-    """For a number of coils. With u = (signal / floor)², the variance over sigma² is
+    """For a number of coils. With u = (signal / floor)², the mean's square over the floor's is
 
-    1 − dip · (1 + p·u) / (1 + q·u + r·u²),
+    u + excess + (a + b·u) / (c + d·u + u²),
 
     which gives the mean to 0.001 sigma without a Bessel function.
     """
 
     power: Any  # (sigma / floor)², with sigma that of one channel
-    excess: Any  # (mean² − signal²) / floor², far above the floor
-    dip: Any
-    p: Any
-    q: Any
-    r: Any
+    excess: Any
+    a: Any
+    b: Any
+    c: Any
+    d: Any
 
 
 @functools.lru_cache(64)
 def coils(count: float = 1.0) -> Coils:
     """`count` need not be whole, since real coils are correlated. One coil is Rician."""
-    from scipy.special import gammaln, hyp1f1
+    from scipy.special import gammaln, poch, softmax
 
-    floor = 2 * np.exp(2 * (gammaln(count + 0.5) - gammaln(count)))  # squared, over sigma²
+    floor = 2 * poch(count, 0.5) ** 2  # squared, over sigma²
     u = np.geomspace(0.02, 60, 80)
-    dips = floor * (hyp1f1(-0.5, count, -u * floor / 2) ** 2 - u) - (2 * count - 1)
+    # The square is a Poisson mixture of central chi-squares. SciPy's hyp1f1 fails for many coils.
+    rate, terms = u[:, None] * floor / 2, np.arange(40 * floor + 50)
+    exact = softmax(terms * np.log(rate) - gammaln(terms + 1), axis=1) @ poch(count + terms, 0.5)
+    dips = 2 * exact**2 - floor * u - (2 * count - 1)
     dip = floor - (2 * count - 1)
     rows = np.column_stack([dip * u, -dips * u, -dips * u**2]) / (1 + u[:, None]) ** 2
     p, q, r = np.linalg.lstsq(rows, (dips - dip) / (1 + u) ** 2, rcond=1e-9)[0]
-    return Coils(*map(float, (1 / floor, (2 * count - 1) / floor, dip, p, q, r)))
+    scale = dip / floor / r
+    return Coils(*map(float, (1 / floor, (2 * count - 1) / floor, scale, scale * p, 1 / r, q / r)))
 
 
-def _dip(xp: Any, u: Any, shape: Coils) -> Any:
-    u = xp.minimum(u, 1e9)
-    return shape.dip * (1 + shape.p * u) / (1 + u * (shape.q + shape.r * u))
+def _bend(u: Any, shape: Coils) -> Any:
+    return (shape.a + shape.b * u) / (shape.c + u * (shape.d + u))
 
 
 def relative_mean(xp: Any, u: Any, shape: Coils) -> Any:
-    """The expected magnitude over the floor, at u = (signal / floor)²."""
-    return xp.sqrt(u + shape.excess + shape.power * _dip(xp, u, shape))
+    """The expected magnitude over the floor, at u = (signal / floor)² below 1e18."""
+    return xp.sqrt(u + shape.excess + _bend(u, shape))
 
 
 def mean(xp: Any, signal: Any, floor: Any, shape: Coils) -> Any:
@@ -58,10 +61,10 @@ def mean(xp: Any, signal: Any, floor: Any, shape: Coils) -> Any:
 
 def variance(xp: Any, u: Any, shape: Coils) -> Any:
     """Over sigma², at u = (signal / floor)²: below a half without signal, and 1 far above."""
-    return 1 - _dip(xp, u, shape)
+    return 1 - _bend(xp.minimum(u, 1e9), shape) * (1 / shape.power)
 
 
 def signal_power(xp: Any, mean_square: Any, shape: Coils) -> Any:
     """The inverse of `mean`: (signal / floor)² from (mean / floor)², and 0 below the floor."""
-    u = xp.maximum(mean_square - 1, 0) * (1.1 - shape.power / 10)  # close enough for one step
-    return xp.maximum(mean_square - shape.excess - shape.power * _dip(xp, u, shape), 0)
+    u = xp.clip(mean_square - 1, 0, 1e9) * (1.1 - shape.power / 10)  # close enough for one step
+    return xp.maximum(mean_square - shape.excess - _bend(u, shape), 0)

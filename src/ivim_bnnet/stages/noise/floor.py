@@ -37,7 +37,7 @@ def candidates(air: Air | None, acquisition: Acquisition) -> list[tuple[Floor, f
 
     def quiet(coils: float) -> float:
         """The scatter at zero signal, over sigma."""
-        return (1 - magnitude.coils(coils).dip) ** 0.5
+        return magnitude.variance(np, 0.0, magnitude.coils(coils)) ** 0.5
 
     single = np.array([magnitude.coils(float(c)).power ** -0.5 for c in _COILS])
     if air is None:
