@@ -8,6 +8,7 @@ from scipy import stats
 
 from ivim_bnnet.networks.calibrated import proposal as calibrated
 from ivim_bnnet.numerics import quick, small_matrices
+from ivim_bnnet.numerics.intervals import intervals
 from ivim_bnnet.numerics.points import student_points
 
 
@@ -51,3 +52,20 @@ def test_a_proposal_gives_its_own_draws_the_density_that_it_reports():
     density = calibrated.log_student(list(points), 5) - jnp.log(stretch)
     again = calibrated.log_density(passes, jnp.stack(drawn)[..., 0], 5)
     assert np.asarray(again) == pytest.approx(np.asarray(density), abs=1e-3)
+
+
+def test_the_quick_logarithm_is_right_to_a_share_of_its_value():
+    x = np.float32([*np.geomspace(1e-30, 1e30, 2001), *(1 + np.geomspace(1e-6, 1, 200))])
+    np.testing.assert_allclose(quick.log(x), np.log(x.astype(float)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
+@pytest.mark.parametrize("shape", [0.7, 3, 100], ids=["very skewed", "skewed", "normal"])
+def test_intervals_of_weighted_draws_hold_their_share(level, shape):
+    truth, proposal = stats.gamma(shape), stats.gamma(shape, scale=1 + shape**-0.5 / 2)
+    draws = proposal.ppf((np.arange(1024) + 0.5) / 1024)
+    weights = truth.pdf(draws) / proposal.pdf(draws)
+    rows = [np.float32(sign * draws[None]) for sign in (1, -1)]
+    found, mirrored = intervals(rows, np.float32(weights / weights.sum())[None], np.float32(level))
+    np.testing.assert_allclose(found[:, 0], truth.interval(level), atol=0.06 * truth.std())
+    np.testing.assert_allclose(mirrored[::-1], -found, atol=1e-3 * truth.std())

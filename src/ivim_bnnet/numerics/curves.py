@@ -10,7 +10,7 @@ from ivim_bnnet.numerics.sums import Samples, Sums, fill, tally, times
 from ivim_bnnet.physics import magnitude
 
 POOR_FIT_CHANCE = 1e-3  # how often a correct model is flagged
-_BLOCK = 4096  # voxels whose samples stay in the processor's cache
+_BLOCK = 8192  # voxels whose samples stay in the processor's cache
 _RICIAN_FLOOR = (np.pi / 2) ** 0.5
 
 

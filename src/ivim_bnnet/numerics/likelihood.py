@@ -30,7 +30,7 @@ class Match(NamedTuple):
 
 def tissue_at(design: Design, units: Sequence[Array]) -> list[Array]:
     """The parameters at a point of the prior's unit cube."""
-    return [span.value(jnp, u) for span, u in zip(design.prior.values(), units, strict=True)]
+    return [span.value(quick, u) for span, u in zip(design.prior.values(), units, strict=True)]
 
 
 def expected(design: Design, curves: Curves, tissue: Sequence[Array]) -> Array:

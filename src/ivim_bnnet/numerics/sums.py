@@ -47,15 +47,14 @@ def tally(nodes: Nodes, samples: Samples) -> tuple[np.ndarray, Sums]:
         rule = ",".join(["vn"] * len(factors)) + "->n"
         return np.stack([np.einsum(rule, *(x[group] for x in factors)) for group in groups])
 
-    signals = np.empty(samples.signals.shape[::-1], np.float32)
-    signals[np.argsort(order)] = samples.signals.T
+    signals = _by_volume(samples.signals, order)
     # A power of two keeps squares from overflowing or vanishing, and changes no digit.
     with np.errstate(over="ignore"):
         power, peak = np.einsum("vn,vn->n", signals, signals), np.float32(1)
     if not 1e-12 < power.min() <= power.max() < 1e24:
         peak = np.ldexp(peak, np.frexp(np.abs(signals).max(axis=0))[1] - 1)
         signals /= peak
-    weights = None if samples.weights is None else np.ascontiguousarray(samples.weights.T[order])
+    weights = None if samples.weights is None else _by_volume(samples.weights, order)
     if samples.noise is not None:
         precision = single(samples.noise.levels[order, None]) ** -2
         weights = precision * (np.ones_like(power) if weights is None else weights)
@@ -75,6 +74,15 @@ def tally(nodes: Nodes, samples: Samples) -> tuple[np.ndarray, Sums]:
     squares = sums(signals, signals if weights is None else signals * weights)
     length = np.sqrt((weight * means**2 + squares).sum(axis=0) + 1e-36)
     return peak * length, Sums(means * (1 / length), squares * length**-2, weight, count)
+
+
+def _by_volume(table: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """`table.T[order]` in C order. Rows are turned a few at a time, within the first cache."""
+    turned, places = np.empty(table.shape[::-1], np.float32), np.argsort(order)
+    step = len(table) if table.strides[0] < table.strides[1] else 256
+    for start in range(0, len(table), step):
+        turned[places, start : start + step] = table[start : start + step].T
+    return turned
 
 
 def fill(nodes: Nodes, means: np.ndarray, weight: np.ndarray, variance: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from ivim_bnnet.numerics import likelihood, quick
 from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
+from ivim_bnnet.numerics.intervals import intervals
 from ivim_bnnet.numerics.small_matrices import Triangle, triangle
 
 Array = jax.Array
@@ -19,6 +20,7 @@ class Weighted(NamedTuple):
     """Arrays are (voxels, draws). Weights sum to 1."""
 
     units: Sequence[Array]
+    tissue: Sequence[Array]
     weights: Array
     fit: likelihood.Match
     least: Array  # (voxels,): the best residual
@@ -57,24 +59,26 @@ def weigh(design: Design, curves: Curves, latent: Sequence[Array], rarity: Array
     are flat in the brightest measured signal and in log(sigma).
     """
     curves, units = curves.for_draws(), once([1 / (1 + quick.exp(-z.clip(-30))) for z in latent])
-    tissue = likelihood.tissue_at(design, units)
+    tissue = once(likelihood.tissue_at(design, units))
     signal, first = likelihood.expected_and_first(design, curves, tissue)
     fit = likelihood.match(curves, once(signal))
     rss = jnp.where(likelihood.in_order(design, tissue), fit.rss, 1e6)
-    least = once(rss.min(axis=-1, keepdims=True))
-    fitness = once(jnp.exp(curves.freedom / 2 * jnp.log(least / rss)))
+    least = once(quick.least(rss))
+    over_least, half = once((1 / least, -curves.freedom / 2))
+    fitness = quick.exp(half * quick.log(rss * over_least))
     prior = likelihood.prior_density(design, units) * first * jax.lax.rsqrt(fit.power)
     weights = once(fitness * prior * rarity + 1e-37)
     weights = once(weights * once(1 / weights.sum(axis=-1, keepdims=True)))
-    return Weighted(units, weights, fit, least[:, 0])
+    return Weighted(units, tissue, weights, fit, least[:, 0])
 
 
 def moments(values: Sequence[Array], weights: Array) -> tuple[list[Array], list[list[Array]]]:
     """The weighted mean and covariance over the draws."""
-    mean = once([(weights * x).sum(axis=-1) for x in values])
+    mean = once(quick.sums([weights * x for x in values]))
     centred = [x - m[..., None] for x, m in zip(values, mean, strict=True)]
-    products = triangle(len(values), lambda i, j: (weights * centred[i] * centred[j]).sum(axis=-1))
-    return mean, once(products)
+    rows = triangle(len(values), lambda i, j: weights * centred[i] * centred[j])
+    products = iter(once(quick.sums([x for row in rows for x in row])))
+    return mean, triangle(len(values), lambda *_: next(products))
 
 
 def summarise(
@@ -89,10 +93,9 @@ def summarise(
     terms = once((n * (n2 + 1) / 4, n * (5 * n2**2 + 16 * n2 + 3) / 96))
     student = n + per_sample * (terms[0] + per_sample * terms[1])
     s0 = fit.s0 + student * jnp.sqrt(variance / fit.power)
-    tissue = likelihood.tissue_at(design, draws.units)
-    values = once([*tissue, *design.model.derive(jnp, *tissue), s0])
+    values = [*draws.tissue, *once([*design.model.derive(jnp, *draws.tissue), s0])]
     mean, covariance = moments(values, weights)
-    ends = _intervals([*draws.units, *values[design.size :]], weights, level)
+    ends = intervals([*draws.units, *values[design.size :]], weights, level)
     in_ranges = likelihood.tissue_at(design, list(jnp.clip(ends[: design.size], 0, 1)))
     low, high = jnp.stack([*in_ranges, *ends[design.size :]], axis=1)
     estimate = jnp.stack(mean)
@@ -110,43 +113,3 @@ def summarise(
     return Summary(
         estimate, covariance, low, high, once((weights * variance).sum(axis=-1)), draws.least
     )
-
-
-def _intervals(values: Sequence[Array], weights: Array, level: Array) -> Array:
-    """(quantities, 2, voxels), by bisection of the weighted distribution: sorting is far slower."""
-    mean, covariance = moments(values, weights)
-    draws = weights.shape[-1]
-    # Each draw counts as a short ramp, which fills the gaps between draws and keeps the ends
-    # continuous in the data. The search runs in ramp widths from the mean.
-    ramp = 3 / draws**0.5
-    centre = jnp.stack(mean)[:, None]
-    unit = once(jnp.stack([ramp * jnp.sqrt(row[-1]) + 1e-12 for row in covariance])[:, None])
-    target = jnp.stack([1 - level, 1 + level])[:, None] / 2
-
-    def below(ends: Array) -> Array:
-        at, half = once((centre + ends * unit, unit / 2))
-        rows = zip(at[..., None], half[..., None], values, strict=True)
-        sums = [(weights * jnp.clip(x - v, -h, h)).sum(axis=-1) for x, h, v in rows]
-        return 0.5 + jnp.stack(sums) / unit
-
-    def halve(_: int, state: tuple) -> tuple:
-        left, width, at_left, at_right = state
-        at_middle = once(below((left + width / 2).reshape(shape)).ravel())
-        right = once(jnp.float32(at_middle < aim))  # arithmetic, since a choice is not vectorised
-        return (
-            left + right * width / 2,
-            width / 2,
-            at_left + right * (at_middle - at_left),
-            at_middle + right * (at_right - at_middle),
-        )
-
-    # As one long row each, which vectorises. Cantelli's inequality brackets any quantile.
-    shape = (len(values), 2, len(weights))
-    left = -jnp.sqrt((1 - target) / target) / ramp
-    width = jnp.sqrt(target / (1 - target)) / ramp - left
-    aim, left, width = once([jnp.broadcast_to(x, shape).ravel() for x in (target, left, width)])
-    left, width, at_left, at_right = jax.lax.fori_loop(
-        0, 5 if draws <= 256 else 7, halve, (left, width, 0 * aim, 0 * aim + 1)
-    )
-    end = left + width * (aim - at_left) / jnp.maximum(at_right - at_left, 1e-12)
-    return centre + once(end).reshape(shape) * unit

@@ -36,7 +36,7 @@ class Proposal(NamedTuple):
     linear: Array
     curved: Array
     funnel: Array
-    offset: Array  # (1, voxels): added to every pass's width
+    offset: Array  # added to every pass's width
     units: Array  # the dropout layer's
 
 
