@@ -116,20 +116,21 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
     means = patch_means(scan, noise, patches, z)
     volumes, count = means.level.shape
     if not count:
-        chance, blank = means.on_grid(means.level), means.on_grid(np.zeros((2, 0)))
-        nothing = np.zeros((2, volumes))
-        return Slice(means.tissue, chance.astype(np.uint8), blank, blank, nothing, nothing[0])
+        chance, nothing = np.zeros((volumes, *means.tissue.shape), np.uint8), np.zeros((2, volumes))
+        blank = np.zeros((2, *means.tissue.shape), np.float32)
+        return Slice(means.tissue, chance, blank, blank, nothing, nothing[0])
     modes, shares = log_modes(scan.acquisition), bands(scan.acquisition.bvals)
     # The typical curve, above this patch's floor.
     above = np.exp(2 * modes.centre) * (1 - np.minimum(means.floor, 0.9) ** 2)
     centre = np.log(above + means.floor**2) / 2
     logs, thermal = np.log(means.level) - centre, means.variance / means.level**2
-    area = means.smooth(patches.near, np.ones(count))
+    near, wide = map(means.smoother, (patches.near, patches.wide))
+    per_area = 1 / near(np.ones(count))
     ends = np.full((2, count), _START**2, np.float32)  # the shared variance at low and at high b
-    chance, prior = np.zeros_like(logs), np.float32(0.1)
+    kept, least, prior = means.known, 1e-4 * means.known, np.float32(0.1)
     for turn in range(_TURNS):
         shared = shares.T @ (ends + _MISFIT**2)
-        precision = (1.0001 - chance) * means.known / (thermal + shared)
+        precision = (kept + least) / (thermal + shared)
         fitted, spread = project(modes.basis, logs, precision, 1 / modes.spectrum[:, None])
         if turn < 3:  # by then the curve is close enough for this
             level = np.exp(np.clip(fitted + centre, -7, 2))
@@ -138,21 +139,21 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
         apart = 1 / np.maximum(1 - precision * spread, 0.01)
         error, total = (logs - fitted) * apart, thermal + shared + spread * apart
         chance = _chance_of_loss(error, total, prior) * means.known
-        around = means.smooth(patches.near, chance) / area
+        kept = means.known - chance
+        around = near(chance) * per_area
         prior = np.clip(around * min(1, chance.mean() / _COMMON), _RAREST, _COMMONEST)
 
         # Fisher scoring for the shared variance, among the samples that count. Weights are evened
         # out between patches, or those that are quiet by chance would decide.
-        weight = (1 - chance) * means.known / (total**2 * apart)
+        weight = kept / (total**2 * apart)
         even = (ends + thermal.mean(axis=0)) ** 1.5
         evidence = shares @ weight * even
         score = shares @ (weight / apart * (error**2 - total)) * even
         sums = np.stack([ends * evidence + score, evidence])
         if turn:
-            top, bottom = means.smooth(patches.wide, sums)
+            top, bottom = wide(sums)
             ends = np.clip(top / (bottom + 1e-20), 0, 0.25)
-    kept = (1 - chance) * means.known * means.peak
-    by_volume = np.sum([kept * (logs - fitted), kept], axis=2, dtype=float)
+    by_volume = np.array([(kept * (logs - fitted)) @ means.peak, kept @ means.peak], float)
     core = (around > 0.8 * around.max(axis=1, keepdims=True)) & (chance > _LOST)
     deepest = ((1 - np.exp(np.minimum(error, 0))) * core).max(axis=1)
     top, bottom = means.on_grid(sums)
@@ -164,7 +165,8 @@ def _chance_of_loss(error: np.ndarray, variance: np.ndarray, prior: Any) -> np.n
     """A dropout keeps any share of the signal with equal chance. Rarely, a sample is too bright."""
     std = np.sqrt(variance)
     # That density in the logarithm, with its edge blurred by the noise.
-    dark = np.exp(np.minimum(error, 0)) / (1 + np.exp(np.clip(1.7 * error / std, -20, 20)))
-    over_normal = (2 * np.pi) ** 0.5 * std * np.exp(np.minimum(error**2 / variance / 2, 40))
+    standard = np.clip(error / std, -9, 9)
+    dark = np.exp(np.minimum(error, np.zeros_like(error))) / (1 + np.exp(1.7 * standard))
+    over_normal = (2 * np.pi) ** 0.5 * std * np.exp(0.5 * standard**2)
     odds = (prior * dark + 1e-6) * over_normal
     return odds / (odds + 1 - prior)

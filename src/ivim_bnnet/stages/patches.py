@@ -1,5 +1,6 @@
 """The mean of each voxel's neighbourhood in its slice, on a coarse grid."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,21 +32,28 @@ class Means(NamedTuple):
     level: np.ndarray  # (volumes, n), above 0
     variance: np.ndarray  # (volumes, n): thermal, far above the floor
     floor: np.ndarray  # (volumes, n)
-    known: np.ndarray  # (volumes, n): False where most samples are missing
+    known: np.ndarray  # (volumes, n): 1, and 0 where most samples are missing
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
         """From (..., n) to the grid, with 0 outside tissue."""
-        padded = np.pad(single(values), [(0, 0)] * (values.ndim - 1) + [(1, 0)])
-        grid = padded.take(np.cumsum(self.tissue) * self.tissue.ravel(), axis=-1)
-        return grid.reshape(*values.shape[:-1], *self.tissue.shape)
+        return _on_grid(values, self.tissue)
 
-    def smooth(self, matrices: list[np.ndarray], values: np.ndarray) -> np.ndarray:
+    def smoother(self, matrices: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
         """The weighted sums of (..., n) over each patch's neighbours."""
-        return _in_tissue(apply(matrices, self.on_grid(values)), self.tissue)
+        lines = [np.flatnonzero(self.tissue.any(axis=axis)) for axis in (1, 0)]
+        tissue = self.tissue[np.ix_(*lines)]  # the air around the body would only cost time
+        within = [matrix[np.ix_(some, some)] for matrix, some in zip(matrices, lines, strict=True)]
+        return lambda values: _in_tissue(apply(within, _on_grid(values, tissue)), tissue)
+
+
+def _on_grid(values: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+    grid = single(values).take(np.cumsum(tissue) - 1, axis=-1, mode="clip")
+    grid *= single(tissue.ravel())
+    return grid.reshape(*values.shape[:-1], *tissue.shape)
 
 
 def _in_tissue(grid: np.ndarray, tissue: np.ndarray) -> np.ndarray:
-    return grid.reshape(*grid.shape[:-2], -1).take(np.flatnonzero(tissue), axis=-1)
+    return grid.reshape(*grid.shape[:-2], -1).take(np.flatnonzero(tissue), axis=-1, mode="clip")
 
 
 def make_patches(scan: Scan, noise: Noise) -> Patches:
@@ -103,5 +111,5 @@ def patch_means(scan: Scan, noise: Noise, patches: Patches, z: int) -> Means:
     # Signed data have no floor to keep a logarithm finite, so they get one.
     level = np.hypot(means, np.maximum(sigma - floor, 1e-3 * peak)) / peak
     floors = floor / peak * single(noise.floor_levels[:, None]) + 1e-6
-    known = np.broadcast_to(present > 0.5, level.shape)
+    known = np.broadcast_to(single(present > 0.5), level.shape)
     return Means(tissue, peak, level, variance / peak**2, floors, known)

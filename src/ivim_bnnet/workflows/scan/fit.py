@@ -151,8 +151,8 @@ def _unfitted(fit: Fit, inputs: Inputs) -> list[str]:
         return []
     names = ", ".join(np.array(scan.names)[invalid][:5])
     return [
-        f"{invalid.sum()} of the curves are all zero or have a missing value, and were not "
-        f"fitted: {names}{', ...' if invalid.sum() > 5 else ''}."
+        f"{invalid.sum()} of the curves are all zero or have too few finite samples, and were "
+        f"not fitted: {names}{', ...' if invalid.sum() > 5 else ''}."
     ]
 
 
