@@ -73,9 +73,7 @@ def network_attempts(problem: Problem, condense: Condenser, network: Network) ->
     """The passes alone: after a short climb to the peak, and after a long one."""
     size, weights = len(problem.prior), jax.device_put(network.weights)
     # More parameters make longer ridges, which need more draws from each pass.
-    draws, enough = (
-        ((1, 1), (ENOUGH, ENOUGH)) if size <= 3 else ((2, 8), (ENOUGH * 1.5, ENOUGH * 3))
-    )
+    draws, enough = ((1, 1), ENOUGH) if size <= 3 else ((2, 8), 1.5 * ENOUGH)
     banks = [cache(partial(_bank, problem, network, n)) for n in draws]
     if "modes" in weights:  # a file of format 1
         modes = network.weights["modes"] @ alignment(problem.bvals, network.bvals).T
@@ -95,8 +93,8 @@ def network_attempts(problem: Problem, condense: Condenser, network: Network) ->
         return in_blocks(both, curves, block_size())
 
     return [
-        Attempt(partial(run, propose, bank), least)
-        for propose, bank, least in zip(proposers, banks, enough, strict=False)
+        Attempt(partial(run, propose, bank), enough)
+        for propose, bank in zip(proposers, banks, strict=False)
     ]
 
 

@@ -57,6 +57,6 @@ def make_condenser(
     nodes = make_nodes(acquisition, model, prior)
     count = len(nodes.roots)
     # Rounded up with empty nodes, so that many protocols share few kernels.
-    padding = max(rows - count, -count % (2 if count <= 16 else 4))
+    padding = max(rows - count, -count % (2 if count <= 32 else 4))
     inputs = np.pad(nodes.inputs, ((0, 0), (0, padding)), mode="edge")
     return Condenser(nodes, Design(model, prior, inputs, None), floor)
