@@ -7,10 +7,10 @@ from ivim_bnnet.runtime import cores
 CODE = "from ivim_bnnet.numerics.backend import kernel; print(kernel(lambda x: x + 1)(1))"
 
 
-def run(cache):
+def run(cache, code=CODE):
     """What a small kernel prints with that cache. Any warning is an error."""
     environment = os.environ | {"IVIM_BNNET_CACHE": str(cache)}
-    command = [sys.executable, "-W", "error", "-c", CODE]
+    command = [sys.executable, "-W", "error", "-c", code]
     return subprocess.check_output(command, env=environment, text=True).strip()
 
 
@@ -22,9 +22,34 @@ def test_a_kernel_that_was_cut_short_is_compiled_again(tmp_path):
     assert entry.stat().st_size > 50
 
 
+FIT = """
+import numpy as np, ivim_bnnet as ivim
+from dataclasses import replace
+from ivim_bnnet.physics.models import MODELS
+ivim.register_model(replace(MODELS["adc"], name="own", equation=lambda xp, b, d: xp.exp({})))
+b = np.array([0, 200, 400, 800])
+for model in ("adc", "own"):
+    estimator = ivim.Estimator(b, method="lsq", model=model, prior={{"D": (0, {})}})
+    fit = estimator.fit(np.exp(-b / 1000))
+    print(round(float(fit.estimate["D"]) * 1000, 3))
+"""
+
+
+def test_a_stored_trace_serves_only_the_same_code_and_prior(tmp_path):
+    assert run(tmp_path, FIT.format("-b * d", 3e-3)).split() == ["1.0", "1.0"]
+    (trace,) = tmp_path.glob("traces/*")
+    written = trace.stat().st_ino
+    assert run(tmp_path, FIT.format("-2 * b * d", 3e-3)).split() == ["1.0", "0.5"]
+    assert list(tmp_path.glob("traces/*")) == [trace] and trace.stat().st_ino == written
+    assert run(tmp_path, FIT.format("-b * d", 8e-4)).split() == ["0.8", "0.8"]
+    trace.write_bytes(trace.read_bytes()[:-50])
+    assert run(tmp_path, FIT.format("-b * d", 3e-3)).split() == ["1.0", "1.0"]
+
+
 def test_kernels_run_without_a_usable_cache(tmp_path):
     (tmp_path / "file").touch()
     assert run(tmp_path / "file" / "cache") == "2"
+    assert run(tmp_path / "file" / "cache", FIT.format("-b * d", 3e-3)).split() == ["1.0", "1.0"]
 
 
 def test_a_gpu_is_not_claimed_whole_unless_the_user_asks():

@@ -4,6 +4,8 @@ import ctypes
 import functools
 import os
 import platform
+import time
+import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -15,6 +17,8 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
+IMPORTED_AT = time.time()
+
 # JAX would take three quarters of a GPU's memory when it starts, and leave none for a second job.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -22,6 +26,17 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def cache_folder() -> Path:
     """Where trained networks and compiled kernels are kept."""
     return Path(os.environ.get("IVIM_BNNET_CACHE") or platformdirs.user_cache_path("ivim-bnnet"))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file in one step, so that no reader ever sees a part of it."""
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def cores() -> int:

@@ -19,6 +19,7 @@ from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
 from ivim_bnnet.networks.calibrated import inputs, proposal, store
 from ivim_bnnet.networks.file import Network, alignment
+from ivim_bnnet.numerics import traces
 from ivim_bnnet.numerics.backend import block_size, in_blocks, once, tiled
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Condenser, Design, make_condenser
@@ -31,6 +32,7 @@ from ivim_bnnet.runtime import cores
 
 Array = jax.Array
 Proposed = tuple[proposal.Proposal, inputs.Frame | None]
+traces.returned(proposal.Proposal, inputs.Frame)
 
 ENOUGH = 32  # effective sample size: the mean is then within about 0.15 std of the exact one
 

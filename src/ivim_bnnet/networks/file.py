@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import uuid
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +13,7 @@ import safetensors.numpy
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.protocol import describe, transfer, within_jitter
+from ivim_bnnet.runtime import write_whole
 
 FORMAT_VERSION = 2  # 1 held a calibrated network of another architecture
 _HEADER = "ivim-bnnet"  # the one metadata entry: safetensors writes several in no fixed order
@@ -81,14 +81,8 @@ def save_network(network: Network, path: str | os.PathLike[str]) -> None:
         "sha256": network.hash,
     }
     content = safetensors.numpy.save(network.weights, {_HEADER: _json(header)})
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_whole(path, content)
     except OSError as error:
         raise InputError(f"Cannot write the network {path}: {error.strerror}.") from error
 

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.numerics.traces import is_ours, traced_once
 from ivim_bnnet.runtime import cache_folder
 
 # XLA would otherwise repeat a cheap computation inside each of its users, which also keeps them
@@ -149,7 +150,13 @@ class Tiled:
             blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], size), x.dtype), shapes)
             return jax.lax.fori_loop(0, (count + tile - 1) // tile, fill, blank)
 
-        self._compiled = fused_kernel(run_block)
+        @functools.wraps(function)
+        def from_trace(shared: tuple, block: Any, count: jax.Array) -> Any:
+            if is_ours(function) and all(getattr(x, "is_ours", True) for x in shared):
+                return traced_once(run_block, shared, block, count)
+            return run_block(shared, block, count)
+
+        self._compiled = fused_kernel(from_trace)
 
     def __call__(self, *arguments: Any) -> Any:
         *shared, voxels = arguments
