@@ -68,6 +68,17 @@ def test_the_floor_of_many_coils_is_measured_with_air_and_without(coils, source)
     assert_right(scan, fitted, bias=0.04)
 
 
+@pytest.mark.parametrize("coils", [1, 8, 32])
+def test_a_floor_in_one_tissue_without_air_is_not_taken_for_averaging(coils):
+    """Both lower the scatter at high b."""
+    signal = 0.8 * np.exp(-BVALS * 1.9e-3) + 0.2 * np.exp(-BVALS * 0.05)
+    channels = np.random.default_rng(0).normal(0, 0.05, (2 * coils, 32, 32, 4, len(BVALS)))
+    channels[0] += signal
+    fitted = ivim.Estimator(BVALS, **ROBUST).fit(np.linalg.norm(channels, axis=0))
+    assert fitted.corrections.noise.levels == pytest.approx(np.ones(len(BVALS)), abs=0.1)
+    assert np.median(fitted.estimate["D"]) == pytest.approx(1.9e-3, rel=0.06)
+
+
 def test_a_floor_that_cannot_be_measured_widens_the_interval():
     scan = prepare(phantom(coils=8).data)
     inside = phantom(coils=8).labels == 3

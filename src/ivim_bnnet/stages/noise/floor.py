@@ -13,6 +13,9 @@ from ivim_bnnet.stages.noise.tiles import FREEDOM, SIDE
 # Most scanners combine their coils so that one channel's noise remains.
 _COILS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 _COILS_PRIOR = np.where(_COILS == 1, 0.8, 0.02)
+# Scatter from voxel to voxel in proportion to the signal would pass for a higher floor. Its sizes,
+# with their chances: most such errors are smooth, and hardly reach a tile's differences.
+_EXTRAS = {0.0: 0.6, 0.01: 0.25, 0.02: 0.1, 0.04: 0.05}
 _AIR_DOUBT = 0.03  # ghosts, and the carrying of air's ratio into the body
 # So many of the tiles' volumes count as independent. Beyond that the model's own errors decide,
 # which are as large as what tells two floors of one height apart.
@@ -31,25 +34,29 @@ class Floor(NamedTuple):
 NO_FLOOR = Floor(0.0, 1.0, 0.0, "none")
 
 
+def chance_of_averaging(acquisition: Acquisition) -> float:
+    """A scanner that exports its repeats one by one has hardly averaged as well."""
+    return 0.01 if len(acquisition) >= 2 * len(acquisition.shells.values) else 0.6
+
+
 def candidates(air: Air | None, acquisition: Acquisition) -> list[tuple[Floor, float]]:
     """The floors that may hold, with their prior probabilities."""
     averages = None if acquisition.averages is None else acquisition.averages.min()
 
     def quiet(coils: float) -> float:
         """The scatter at zero signal, over sigma."""
-        return magnitude.variance(np, 0.0, magnitude.coils(coils)) ** 0.5
+        return float(magnitude.variance(np, 0.0, magnitude.coils(coils))) ** 0.5
 
     single = np.array([magnitude.coils(float(c)).power ** -0.5 for c in _COILS])
     if air is None:
         return [
-            (Floor(ratio * (averages or 1) ** 0.5, float(coils), 0.0, "tissue"), chance)
+            (Floor(float(ratio) * (averages or 1) ** 0.5, float(coils), 0.0, "tissue"), chance)
             for ratio, coils, chance in zip(single, _COILS, _COILS_PRIOR, strict=True)
         ]
     # Air cannot tell many coils from averaged magnitudes, which rise differently from the floor.
     seen = single / [quiet(float(c)) for c in _COILS]
     most = round(float(np.interp((air.ratio**2 / (averages or 1)), seen**2, _COILS)), 1)
-    # A scanner that exports its repeats one by one has hardly averaged as well.
-    averaged = 0.01 if len(acquisition) >= 2 * len(acquisition.shells.values) else 0.6
+    averaged = chance_of_averaging(acquisition)
     choices = {most: 1 - averaged}
     if not averages and most >= 1.3:
         choices |= {round(most**0.5, 1): averaged / 4, 1.0: averaged * 3 / 4}
@@ -64,29 +71,38 @@ def relative_variance(signal: np.ndarray, floor: np.ndarray, coils: float) -> np
     return magnitude.variance(np, magnitude.signal_power(np, (signal / floor) ** 2, shape), shape)
 
 
+class Cells(NamedTuple):
+    """Arrays are (volumes, T), for the darkest tiles."""
+
+    signal: np.ndarray  # a tile's mean
+    scatter: np.ndarray  # its variance, over that of the volume's level as far as that is known
+    weight: np.ndarray
+    floor_levels: np.ndarray  # (volumes,)
+
+
 def choose_floor(
-    choices: list[tuple[Floor, float]],
-    signal: np.ndarray,
-    scatter: np.ndarray,
-    weight: np.ndarray,
-    floor_levels: np.ndarray,
-    uneven: bool,
+    choices: list[tuple[Floor, float]], cells: Cells, levels: np.ndarray, uneven: float
 ) -> Floor:
     """The posterior's median, with its spread as the doubt.
 
-    Arrays are (volumes, T): a tile's mean, its variance at level 1, and that one's weight. `uneven`
-    levels came from these same variances, and are fitted again.
+    Averaging, too, lowers the scatter at high b. `uneven` is the chance of that, in which case the
+    volumes have about the `levels` that their scatter shows.
     """
     if len(choices) == 1:
         return choices[0][0]
-    # Scatter in proportion to the signal would pass for a higher floor, so it is fitted too.
     source = choices[0][0].source
-    extras = (0.0,) if source == "air" else (0.0, 0.01, 0.02, 0.04)
-    cells = signal, scatter, weight, floor_levels, uneven
-    costs = np.array([min(_cost(f, extra, *cells) for extra in extras) for f, _ in choices])
-    logs = np.log([chance for _, chance in choices]) - costs * min(
-        1, _MOST_CELLS[source] / weight.sum()
-    )
+    extras = {0.0: 1.0} if source == "air" else _EXTRAS
+
+    def evidence(levels: np.ndarray | None) -> np.ndarray:
+        costs = [[_cost(f, extra, cells, levels) for extra in extras] for f, _ in choices]
+        fitted = 0 if levels is None else len(levels)  # Akaike's penalty
+        logs = -min(1, _MOST_CELLS[source] / cells.weight.sum()) * (np.array(costs) + fitted)
+        return np.logaddexp.reduce(logs + np.log(list(extras.values())), axis=1)
+
+    logs = evidence(None)
+    if uneven:
+        logs = np.logaddexp(np.log(1 - uneven) + logs, np.log(uneven) + evidence(levels))
+    logs += np.log([chance for _, chance in choices])
     posterior = np.exp(logs - np.max(logs))
     posterior /= posterior.sum()
     best = choices[int(np.searchsorted(posterior.cumsum(), 0.5))][0]
@@ -96,24 +112,20 @@ def choose_floor(
     return best._replace(doubt=float(np.hypot(spread / best.ratio**2, max(best.doubt, _AIR_DOUBT))))
 
 
-def _cost(
-    floor: Floor,
-    extra: float,
-    signal: np.ndarray,
-    scatter: np.ndarray,
-    weight: np.ndarray,
-    floor_levels: np.ndarray,
-    uneven: bool,
-) -> float:
-    """Minus the log-likelihood of the variances, with further scatter of `extra` × the signal."""
-    variance = np.average(scatter, axis=0, weights=weight) + 1e-20
-    by_volume: np.ndarray | float = 1.0
+def _cost(floor: Floor, extra: float, cells: Cells, levels: np.ndarray | None) -> float:
+    """Minus the log-likelihood of the variances, with further scatter of `extra` × the signal.
+
+    Any `levels` are fitted again for this floor.
+    """
+    signal, scatter, weight, floor_levels = cells
+    by_volume = start = np.float32(1) if levels is None else single(levels[:, None] ** 2)
+    variance = np.average(scatter / start, axis=0, weights=weight) + 1e-20
     for _ in range(4):
         level = single(floor.ratio * floor_levels[:, None]) * np.sqrt(variance)
         expected = variance * relative_variance(signal, level, floor.coils) + (extra * signal) ** 2
-        if uneven:
-            by_volume = np.average(scatter / expected, axis=1, weights=weight)[:, None] + 1e-9
-            by_volume = by_volume / np.quantile(by_volume, 0.75)
+        if levels is not None:
+            again = np.average(scatter / (expected * start), axis=1, weights=weight)[:, None] + 1e-9
+            by_volume = start * again / np.quantile(again, 0.75)
         change = np.average(scatter / (expected * by_volume), axis=0, weights=weight) + 1e-9
         variance = variance * change
     expected = expected * by_volume * change

@@ -112,6 +112,7 @@ class _Variances:
             self.levels, self.floor_levels = air.levels, air.floor_levels
         elif averages is not None:
             self.levels = np.sqrt(averages.min() / averages)
+        self.given, self.uneven = self.levels, floors.chance_of_averaging(acquisition)
         self.choices = floors.candidates(air, acquisition)
         self.floor = self.choices[0][0] if magnitudes else floors.NO_FLOOR
         self.signal = np.abs(self.tiles.means) * ~self.in_air
@@ -168,11 +169,14 @@ class _Variances:
         )
         dark = np.union1d(*np.argsort([-nearness.max(axis=0), -nearness.std(axis=0)])[:, :300])
         weight = self.weight * self.detail.clean * ~self.in_air + 1e-6
-        signal, scatter = self.signal[:, dark], (self.scatter / self._by_level())[:, dark]
-        uneven = bool(self.levels.min() < 0.8 and not self.in_air.any())
-        self.floor = floors.choose_floor(
-            self.choices, signal, scatter, weight[:, dark], self.floor_levels, uneven
+        # Levels that were measured in tissue have taken up what a floor does to its scatter.
+        measured = self.levels / self.given
+        scatter = self.scatter / self._by_level() * single(measured[:, None] ** 2)
+        cells = floors.Cells(
+            self.signal[:, dark], scatter[:, dark], weight[:, dark], self.floor_levels
         )
+        uneven = 0.0 if self.in_air.any() else self.uneven
+        self.floor = floors.choose_floor(self.choices, cells, measured, uneven)
 
 
 def _parts(tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
