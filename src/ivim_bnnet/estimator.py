@@ -22,6 +22,7 @@ from ivim_bnnet.physics.protocol import JITTER, JITTER_ABSOLUTE, describe, withi
 from ivim_bnnet.result import Fit
 from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Grid, Scan
+from ivim_bnnet.stages.motion.mixing import allow_for_mixing, with_rim
 from ivim_bnnet.stages.noise.kind import has_floor
 from ivim_bnnet.stages.prepare import prepare_scan
 
@@ -77,9 +78,13 @@ class Estimator:
             len(self.model.names),
             3 if settings.definition.in_two_steps else len(self.prior) + 1,
         )
-        voxels, kept = fit_in_chunks(
-            solver, table, inside.reshape(-1, order=table.order), sizes, chunk, self.progress
+        # `spatial` has learnt what resampling does to a scan.
+        motion = scan.corrections.motion
+        mixed = (
+            motion is not None and motion.corrected and solver.calibrated and not settings.spatial
         )
+        chosen = (with_rim(inside) if mixed else inside).reshape(-1, order=table.order)
+        voxels, kept = fit_in_chunks(solver, table, chosen, sizes, chunk, self.progress)
 
         if settings.spatial:
             release_memory()
@@ -113,6 +118,8 @@ class Estimator:
             details=solver.details,
             warnings=self.warnings,
         )
+        if mixed:
+            allow_for_mixing(fit, inside)
         if not settings.spatial:
             return fit
         from ivim_bnnet.stages.spatial import use_neighbours  # loads SciPy

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+import ivim_bnnet as ivim
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.breathing import Breathing, draw_breaths
 from ivim_bnnet.scan import Grid, Scan
@@ -234,3 +235,22 @@ def test_a_still_scan_needs_no_compiler():
         "sys.exit('numba' in sys.modules or 'jax' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_intervals_allow_for_the_tissues_that_resampling_mixes():
+    phantom = ivim.make_phantom(BVALS.repeat(3), (72, 72, 9), 50, faults=ivim.Faults(breathing=12))
+    scan, labels = Scan(phantom.data, phantom.acquisition, Grid(phantom.affine)), phantom.labels
+    estimator = ivim.Estimator(phantom.acquisition, spatial=False)
+    fit = estimator.fit(scan)
+    truths = {name: phantom.truth[name] for name in ("D", "f")}
+    even = ndimage.minimum_filter(labels, 3) == ndimage.maximum_filter(labels, 3)
+    for where in (even, ~even):
+        scores = ivim.score(fit, truths, where & (labels > 0))
+        assert all(0.85 < each.coverage < 0.95 for each in scores.values()), scores
+    liver = labels == 1
+    masked = estimator.fit(scan, liver)
+    np.testing.assert_allclose(masked.high["f"][liver], fit.high["f"][liver], rtol=1e-4)
+    np.testing.assert_array_equal(
+        masked.status, np.where(liver, fit.status, ivim.Status.OUTSIDE_MASK)
+    )
+    assert np.isnan(masked.estimate["f"][~liver]).all() and np.isnan(masked.kept[~liver]).all()

@@ -13,6 +13,7 @@ from ivim_bnnet.physics.status import Status
 
 # A posterior that piles up at a bound has its mean 1 to 1.3 std away; a flat one 1.7.
 BOUND_LIMIT = 1.2
+PARAMETER_FLAGS = np.uint8(Status.AT_BOUND | Status.DSTAR_UNDETERMINED)
 
 
 def parameter_flags(

@@ -95,3 +95,13 @@ def draw_units(model: Model, prior: Prior, count: int, rng: np.random.Generator)
 def values_at(prior: Prior, units: np.ndarray) -> list[np.ndarray]:
     """The parameters at points of the unit cube, (parameters, ...)."""
     return [span.value(np, unit) for span, unit in zip(prior.values(), units, strict=True)]
+
+
+def quantity_bounds(model: Model, prior: Prior) -> np.ndarray:
+    """(2, quantities): the lowest and highest value of each, in float32."""
+    ends = [(span.low, span.high) for span in prior.values()]
+    draws = values_at(prior, draw_units(model, prior, 4096, np.random.default_rng(0)))
+    # A derived quantity declares no range. The prior shows whether it is a size or a share.
+    for values in model.derive(np, *draws):
+        ends.append((0 if values.min() >= 0 else -np.inf, 1 if 0.5 < values.max() <= 1 else np.inf))
+    return np.array([*ends, (0, np.inf)], np.float32).T

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from ivim_bnnet.networks.spatial.network import LOGARITHMIC, SLOTS, Posterior
 from ivim_bnnet.physics.model import Model, Role
-from ivim_bnnet.physics.priors import Prior, draw_units, values_at
+from ivim_bnnet.physics.priors import Prior, draw_units, quantity_bounds, values_at
 
 ROLES = (Role.DIFFUSION, Role.FRACTION, Role.PERFUSION)
 _TINY = 1e-6  # of a value: a smaller std is rounding
@@ -37,14 +37,7 @@ class Slots:
         draws = values_at(prior, draw_units(model, prior, 4096, np.random.default_rng(0)))
         self.prior_mean = np.mean(draws, axis=1).astype(np.float32)
         self.prior_std = np.std(draws, axis=1).astype(np.float32)
-        ends = [(span.low, span.high) for span in prior.values()]
-        # A derived quantity declares no range. The prior shows whether it is a size or a share.
-        for values in model.derive(np, *draws):
-            ends.append(
-                (0 if values.min() >= 0 else -np.inf, 1 if 0.5 < values.max() <= 1 else np.inf)
-            )
-        ends.append((0, np.inf))
-        self.lowest, self.highest = np.array(ends, np.float32).T[..., None]
+        self.lowest, self.highest = quantity_bounds(model, prior)[..., None]
 
     def spread(self, values: np.ndarray, empty: float = 0.0) -> np.ndarray:
         """(SLOTS, ...) from a row for each filled slot."""

@@ -5,14 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ivim_bnnet.corrections import Neighbours
-from ivim_bnnet.methods.flags import parameter_flags
+from ivim_bnnet.methods.flags import PARAMETER_FLAGS, parameter_flags
 from ivim_bnnet.networks.spatial.network import Posterior, shipped
-from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import Fit
 from ivim_bnnet.stages.spatial.features import Reader, Slice
 from ivim_bnnet.stages.spatial.sweep import sweep
 
-_FLAGS = np.uint8(Status.AT_BOUND | Status.DSTAR_UNDETERMINED)
 _SAMPLED = 2048  # voxels of a slice at most, for the median gain
 
 
@@ -31,7 +29,7 @@ def use_neighbours(fit: Fit) -> Fit:
                 maps[name][plane.at] = row
         fit.pairs[plane.at] = new.pairs.T
         flags = parameter_flags(np, fit.model, fit.prior, new.estimate, new.std, posterior=True)
-        fit.status[plane.at] = fit.status[plane.at] & ~_FLAGS | flags
+        fit.status[plane.at] = fit.status[plane.at] & ~PARAMETER_FLAGS | flags
         return (new.std / np.maximum(plane.voxels.std, 1e-30))[:, ::stride].copy()
 
     stride = 1 + fit.status.size // (reader.count * _SAMPLED)
