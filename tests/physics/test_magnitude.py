@@ -12,9 +12,9 @@ def test_moments_follow_the_non_central_chi_distribution(coils):
     floor = shape.power**-0.5
     assert magnitude.mean(np, signal, floor, shape) == pytest.approx(exact, abs=1e-3)
     power = magnitude.signal_power(np, (exact / floor) ** 2, shape)
-    assert magnitude.variance(np, power, shape) == pytest.approx(
-        signal**2 + 2 * coils - exact**2, abs=0.02
-    )
+    variance = pytest.approx(signal**2 + 2 * coils - exact**2, abs=0.02)
+    assert magnitude.variance(np, power, shape) == variance
+    assert magnitude.variance_at_mean((exact / floor) ** 2, shape) == variance
 
 
 def test_no_floor_leaves_the_signal_as_it_is():

@@ -78,6 +78,7 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
     within = sums.squares.sum(axis=0) + least
     means, smooth, variance = _smooth(nodes, sums, within)
     sway = level = None
+    shape = magnitude.coils(1.0 if noise is None else noise.coils)
     if noise is None:
         relative = np.ones_like(sums.weight)
         if floor:
@@ -90,10 +91,8 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
         shared = noise.shared_variance(nodes.inputs[0]) * (smooth / sigma) ** 2
         relative = shared * (sums.weight / np.maximum(sums.number, 1))
         if floor:
-            shape = magnitude.coils(noise.coils)
             level = _by_node(nodes, noise.floor_levels) * (noise.floor / scale) + 1e-7
-            power = magnitude.signal_power(np, (smooth / level) ** 2, shape)
-            relative += magnitude.variance(np, power, shape)
+            relative += magnitude.variance_at_mean((smooth / level) ** 2, shape)
             sway = np.float32(noise.floor_doubt / 2) * level**2 / np.maximum(smooth, level)
         else:
             relative += 1
@@ -101,7 +100,6 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
         mean_variance, known = np.ones_like(sigma), noise.freedom
         rest = (sums.squares / relative).sum(axis=0) + np.float32(known) * sigma**2 + least
     if level is not None:
-        shape = magnitude.coils(1.0 if noise is None else noise.coils)
         # Where nothing rises above the floor, it is taken to be 2.5 times the signal.
         power = magnitude.signal_power(np, (smooth[0] / level[0]) ** 2, shape)
         level = np.maximum(level / (level[0] * np.sqrt(np.maximum(power, 0.16))), 1e-5)
@@ -196,7 +194,7 @@ def _own_floor(
         level = (
             np.minimum((overall + clear * (high - overall)) * _RICIAN_FLOOR**2, lowest**2) + 1e-14
         )
-        relative = magnitude.variance(np, magnitude.signal_power(np, squares / level, shape), shape)
+        relative = magnitude.variance_at_mean(squares * (1 / level), shape)
         overall = variance * sums.number.sum(axis=0) / (relative * sums.number).sum(axis=0)
         high = tail / relative[-1]
     return relative, np.sqrt(level)[None]

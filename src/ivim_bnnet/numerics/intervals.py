@@ -52,7 +52,9 @@ def intervals(values: Sequence[Array], weights: Array, level: Array) -> Array:
         )
 
     start = (0 * aim - 1, jnp.float32(2), 0 * aim, 0 * aim + 1)
-    left, width, *at_ends = jax.lax.fori_loop(0, 4 if draws <= 256 else 6, halve, start)
+    left, width, *at_ends = jax.lax.fori_loop(
+        0, 4 if draws <= 256 else 6, halve, start, unroll=draws <= 128
+    )
     # A tail's probability is nearly a parabola, so its root is nearly straight.
     low, high, aim = (jnp.sqrt(jnp.abs(p)) - jnp.sqrt(jnp.abs(1 - p)) for p in (*at_ends, aim))
     share = (aim - low) / jnp.maximum(high - low, 1e-12)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_POWERS = np.geomspace(0.02, 60, 80)  # (signal / floor)², where the approximations are fitted
+
 
 class Coils(NamedTuple):
     """For a number of coils. With u = (signal / floor)², the mean's square over the floor's is
@@ -32,16 +34,26 @@ def coils(count: float = 1.0) -> Coils:
     from scipy.special import gammaln, poch, softmax
 
     floor = 2 * poch(count, 0.5) ** 2  # squared, over sigma²
-    u = np.geomspace(0.02, 60, 80)
+    excess = (2 * count - 1) / floor
     # The square is a Poisson mixture of central chi-squares. SciPy's hyp1f1 fails for many coils.
-    rate, terms = u[:, None] * floor / 2, np.arange(40 * floor + 50)
+    rate, terms = _POWERS[:, None] * floor / 2, np.arange(40 * floor + 50)
     exact = softmax(terms * np.log(rate) - gammaln(terms + 1), axis=1) @ poch(count + terms, 0.5)
-    dips = 2 * exact**2 - floor * u - (2 * count - 1)
-    dip = floor - (2 * count - 1)
-    rows = np.column_stack([dip * u, -dips * u, -dips * u**2]) / (1 + u[:, None]) ** 2
-    p, q, r = np.linalg.lstsq(rows, (dips - dip) / (1 + u) ** 2, rcond=1e-9)[0]
-    scale = dip / floor / r
-    return Coils(*map(float, (1 / floor, (2 * count - 1) / floor, scale, scale * p, 1 / r, q / r)))
+    bends = 2 * exact**2 / floor - _POWERS - excess
+    return Coils(float(1 / floor), float(excess), *_rational(_POWERS, bends, 1 - excess))
+
+
+@functools.lru_cache(64)
+def _by_mean(shape: Coils) -> Coils:
+    """The same bend, over sigma², as a function of (mean / floor)² − 1."""
+    above, bends = relative_mean(np, _POWERS, shape) ** 2 - 1, _bend(_POWERS, shape) / shape.power
+    return Coils(*shape[:2], *_rational(above, bends, _bend(0.0, shape) / shape.power))
+
+
+def _rational(x: np.ndarray, y: np.ndarray, at_zero: float) -> list[float]:
+    """The a, b, c and d of `_bend` that fit these points."""
+    rows = np.column_stack([at_zero * x, -y * x, -y * x**2]) / (1 + x[:, None]) ** 2
+    p, q, r = np.linalg.lstsq(rows, (y - at_zero) / (1 + x) ** 2, rcond=1e-9)[0]
+    return np.divide([at_zero, at_zero * p, 1, q], r).tolist()
 
 
 def _bend(u: Any, shape: Coils) -> Any:
@@ -62,6 +74,11 @@ def mean(xp: Any, signal: Any, floor: Any, shape: Coils) -> Any:
 def variance(xp: Any, u: Any, shape: Coils) -> Any:
     """Over sigma², at u = (signal / floor)²: below a half without signal, and 1 far above."""
     return 1 - _bend(xp.minimum(u, 1e9), shape) * (1 / shape.power)
+
+
+def variance_at_mean(mean_square: np.ndarray, shape: Coils) -> np.ndarray:
+    """As `variance`, but from (mean / floor)²."""
+    return 1 - _bend(np.clip(mean_square - 1, 0, 1e9), _by_mean(shape))
 
 
 def signal_power(xp: Any, mean_square: Any, shape: Coils) -> Any:

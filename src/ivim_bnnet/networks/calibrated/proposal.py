@@ -67,7 +67,8 @@ def _layer(weights: Weights, name: str, x: Array) -> Array:
 
 def _activation(x: Array) -> Array:
     # As one long row it vectorises, which short rows with a bias each do not.
-    return once(jax.nn.silu(once(x.ravel()))).reshape(x.shape)
+    row = once(x.ravel())
+    return once(row / (1 + quick.exp(-row.clip(-30)))).reshape(x.shape)
 
 
 def propose(weights: Weights, inputs: Array, log_scale: Array | float = 0.0) -> Proposal:

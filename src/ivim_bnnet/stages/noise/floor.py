@@ -67,8 +67,7 @@ def candidates(air: Air | None, acquisition: Acquisition) -> list[tuple[Floor, f
 
 def relative_variance(signal: np.ndarray, floor: np.ndarray, coils: float) -> np.ndarray:
     """That of magnitudes with the mean `signal`, over sigma²."""
-    shape = magnitude.coils(coils)
-    return magnitude.variance(np, magnitude.signal_power(np, (signal / floor) ** 2, shape), shape)
+    return magnitude.variance_at_mean((signal / floor) ** 2, magnitude.coils(coils))
 
 
 class Cells(NamedTuple):
