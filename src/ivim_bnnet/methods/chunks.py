@@ -13,7 +13,7 @@ from ivim_bnnet.physics.status import Status
 from ivim_bnnet.runtime import cores, on_all_cores
 from ivim_bnnet.scan import Scan
 
-CHUNK = 32768
+CHUNK = 65536
 _TINY = np.finfo(np.float32).tiny
 
 

@@ -47,7 +47,7 @@ def degrees_of_freedom(volumes: int, size: int) -> int:
 
 def initial_weights(inputs: int, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Matrices are (outputs, inputs). The heads start at zero: a standard Student-t."""
-    hidden = (*[48 if size <= 3 else 128] * 3, _DROPPED)
+    hidden = (*[32 if size <= 3 else 128] * 3, _DROPPED)
     layers = {f"hidden{i}": shape for i, shape in enumerate(pairwise((inputs, *hidden)))}
     heads = {
         "shape": (hidden[-2], 4 * size + 3 * size * (size - 1) // 2),
