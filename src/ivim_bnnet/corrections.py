@@ -68,3 +68,8 @@ class Corrections:
     motion: Motion | None = None
     neighbours: Neighbours | None = None
     anisotropy: bool = False  # it was taken out of the samples, for a model without directions
+
+    @property
+    def resampled(self) -> bool:
+        """Whether motion was corrected."""
+        return self.motion is not None and self.motion.corrected

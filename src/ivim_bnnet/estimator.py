@@ -79,9 +79,8 @@ class Estimator:
             3 if settings.definition.in_two_steps else len(self.prior) + 1,
         )
         # `spatial` has learnt what resampling does to a scan.
-        motion = scan.corrections.motion
         mixed = (
-            motion is not None and motion.corrected and solver.calibrated and not settings.spatial
+            scan.corrections.resampled and settings.definition.posterior and not settings.spatial
         )
         chosen = (with_rim(inside) if mixed else inside).reshape(-1, order=table.order)
         voxels, kept = fit_in_chunks(solver, table, chosen, sizes, chunk, self.progress)

@@ -43,7 +43,7 @@ def traced_once(function: Callable[..., Any], *arguments: Any) -> Any:
         stored = path.read_bytes()
     trace = stored[32:]
     if stored[:32] != hashlib.sha256(trace).digest():  # absent or damaged
-        flat = jax.jit(lambda *each: function(*structure.unflatten(each)))
+        flat = jax.jit(lambda *each: function(*jax.tree.unflatten(structure, each)))
         shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types)
         trace = bytes(jax.export.export(flat)(*shapes).serialize())
         with contextlib.suppress(OSError):

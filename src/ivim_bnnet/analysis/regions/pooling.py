@@ -57,9 +57,10 @@ def block_curves(table: Table) -> list[MeanCurve]:
     scan, noise = table.scan, table.noise
     if noise is None:
         return []
-    sides = np.minimum(scan.shape, _SIDE)
-    sides[axes_of(scan)[0]] = 1
-    corners = np.random.default_rng(0).integers(scan.shape - sides + 1, size=(5 * _BLOCKS, 3))
+    through = axes_of(scan)[0]
+    sides = [1 if axis == through else min(n, _SIDE) for axis, n in enumerate(scan.shape)]
+    room = np.subtract(scan.shape, sides) + 1
+    corners = np.random.default_rng(0).integers(room, size=(5 * _BLOCKS, 3))
     at = np.unique(corners, axis=0).T[..., None] + np.indices(sides).reshape(3, 1, -1)
     rows = np.sort(np.ravel_multi_index(tuple(at), scan.shape, order=table.order))
     brightest = table.data[rows, scan.acquisition.bvals.argmin()]

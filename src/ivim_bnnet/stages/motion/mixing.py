@@ -46,10 +46,8 @@ def allow_for_mixing(fit: Fit, inside: np.ndarray) -> None:
     smoothed = (1 - 1 / np.maximum(weights, 1)).sum(axis=-1)
     share = _MIXING * smoothed / np.count_nonzero(weights, axis=-1).clip(1).astype(np.float32)
     normal = np.float32(ndtri((1 + fit.settings.level) / 2))
-    shrunk = []
-    for name, lowest, highest in zip(
-        fit.model.names, *quantity_bounds(fit.model, fit.prior), strict=True
-    ):
+    shrunk, bounds = [], quantity_bounds(fit.model, fit.prior)
+    for name, lowest, highest in zip(fit.model.names, *bounds, strict=True):
         value, std, low, high = (x[name] for x in (fit.estimate, fit.std, fit.low, fit.high))
         error = share * _contrast(fit, name)
         low[:] = np.maximum(value - np.hypot(value - low, normal * error), np.minimum(lowest, low))
@@ -59,8 +57,8 @@ def allow_for_mixing(fit: Fit, inside: np.ndarray) -> None:
         std[:] = wider
     for k, (i, j) in enumerate(zip(*np.triu_indices(len(shrunk), 1), strict=True)):
         fit.pairs[..., k] *= shrunk[i] * shrunk[j]
-    maps = ([*each.values()] for each in (fit.estimate, fit.std))
-    flags = parameter_flags(np, fit.model, fit.prior, *maps, fit.settings.definition.posterior)
+    estimates, stds = [*fit.estimate.values()], [*fit.std.values()]
+    flags = parameter_flags(np, fit.model, fit.prior, estimates, stds, posterior=True)
     fit.status[:] = np.where(inside, fit.status & ~PARAMETER_FLAGS | flags, Status.OUTSIDE_MASK)
     by_name = (fit.estimate, fit.std, fit.low, fit.high)
     for values in (*(x for each in by_name for x in each.values()), fit.pairs, fit.sigma, fit.kept):
