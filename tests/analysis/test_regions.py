@@ -143,6 +143,17 @@ def test_the_scan_shows_whether_repeats_share_their_errors(lasting):
         assert 0.85 < np.mean((low < LIVER[name]) & (LIVER[name] < high)) < 0.95
 
 
+def test_the_repeats_that_dropouts_leave_count_for_less():
+    phantom = ivim.make_phantom(B, (48, 48, 3), faults=ivim.Faults(dropouts=1))
+    fit = ivim.Estimator(B, spatial=False).fit(phantom.data, phantom.labels == 1)
+    merely_missing = dataclasses.replace(fit.corrections, dropouts=None)
+    other = dataclasses.replace(fit, scan=dataclasses.replace(fit.scan, corrections=merely_missing))
+    doubted, trusted = (region_table(x, phantom.labels).pooled["1"] for x in (fit, other))
+    kept = doubted.weights[B >= 400].mean()
+    assert kept < 0.85
+    assert 1.03 < doubted.std[0] / trusted.std[0] < 1.1 * kept**-0.5
+
+
 def test_missing_samples_of_the_bright_half_do_not_darken_a_region(lsq):
     data = patches(LIVER, 1, 400, 200)[0] * np.repeat([1, 3], 200)[:, None]
     data[200:, B >= 400] = np.nan

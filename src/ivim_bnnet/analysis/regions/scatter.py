@@ -30,6 +30,7 @@ _TURNS = 25
 _BREATH_HOLD = 8  # volumes, roughly
 _SMALL = 0.02  # where the scan says nothing of an error, it starts at this share of the others
 _LASTING = 0.1  # of the shared errors' variance: each gain's, in a scan that cannot show it
+_FEWEST_KEPT = 0.25  # of a b-value's samples: dropouts make its mean at most twice as unsure
 _PARTIAL = 0.05  # tissue differs within a region, so a part of it is not the whole
 
 
@@ -58,6 +59,9 @@ def weigh_curves(
     found = _fit(design, model.signal, precision, ridge, 1e-6)
     means, covariance = found.mean[:, count:], found.covariance[:, count:, count:]
     wider = (np.einsum("nii->ni", covariance) * (precision @ repeats + 1e-20)).clip(1) @ repeats.T
+    if scan.corrections.dropouts:  # the more repeats were lost, the less sure that the rest are not
+        kept = np.array([curve.kept for curve in curves]) @ (repeats / repeats.sum(axis=0))
+        wider /= np.maximum(kept, _FEWEST_KEPT) @ repeats.T
     # The repeats' scatter widens with it, so that a solver finds the variance that it is given.
     residual = model.signal - (design @ found.mean[..., None])[..., 0]
     signal = means @ repeats.T + residual * np.sqrt(wider)
