@@ -1,6 +1,6 @@
 """Motion correction on a breathing phantom: its errors and its speed, beside elastix's.
 
-    python benchmarks/motion.py [accuracy] [speed] [--elastix PYTHON]
+    python -m benchmarks.motion [accuracy] [speed] [--elastix PYTHON]
 
 PYTHON is an interpreter that has itk-elastix. Run `speed` on two quiet cores.
 """
@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from baseline import against_baseline, best_times
-from datasets import NAMES, PROTOCOLS, row
 
 import ivim_bnnet as ivim
+from benchmarks.baseline import against_baseline, best_times
+from benchmarks.datasets import NAMES, PROTOCOLS, row
 from ivim_bnnet.physics.breathing import Breathing, draw_breaths
 from ivim_bnnet.physics.simulation import add_noise
 from ivim_bnnet.scan import Grid, Scan
