@@ -111,7 +111,7 @@ def test_errors_that_neighbours_share_stay_in_the_intervals(truth, fit, fault):
     data = scanned(truth, rng, width=0.6) if fault == "interpolation" else scanned(truth, rng, gain)
     found = informed(voxel_fit(data))
     for name in NAMES:
-        assert coverage(found, truth, name) > 0.82
+        assert coverage(found, truth, name) > 0.85
     assert np.median(found.std["f"]) > np.median(fit.std["f"])
 
 
@@ -124,10 +124,22 @@ def test_unrelated_neighbours_do_no_harm():
         assert error(fit, truth, name) < 1.03 * error(voxels, truth, name)
 
 
+def test_shuffled_organs_keep_their_voxel_fit():
+    """A few kinds of tissue, so that many a neighbour looks alike without being so."""
+    phantom = ivim.make_phantom(BVALS, (64, 64, 6), 20)
+    order = np.random.default_rng(0).choice(np.flatnonzero(phantom.mask), SHAPE)
+    truth = {name: values.ravel()[order] for name, values in phantom.truth.items()}
+    voxels = voxel_fit(phantom.data.reshape(-1, len(BVALS))[order])
+    fit = informed(voxels)
+    for name in NAMES:
+        assert error(fit, truth, name) < 1.03 * error(voxels, truth, name)
+        assert coverage(fit, truth, name) > 0.85
+
+
 def test_an_interval_can_hold_no_perfusion_at_all(truth):
     still = truth | {"f": np.zeros(SHAPE)}
     fit = informed(voxel_fit(scanned(still, np.random.default_rng(3))))
-    assert coverage(fit, still, "f") > 0.8
+    assert coverage(fit, still, "f") > 0.85
 
 
 def test_the_level_sets_the_intervals_alone(truth, voxels, fit):
@@ -219,4 +231,4 @@ def test_a_parameter_that_the_data_leave_open_is_not_averaged_away(truth):
         assert_consistent(fit, voxels)
         held.append([coverage(fit, part | {"K": k}, name) for name in ("D", "K")])
         assert error(fit, part, "D") < error(voxels, part, "D")
-    assert (np.mean(held, axis=0) > 0.8).all()
+    assert (np.mean(held, axis=0) > 0.85).all()

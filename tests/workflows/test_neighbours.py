@@ -25,7 +25,7 @@ def test_the_shipped_weights_belong_to_this_recipe():
     bvals, rng = np.repeat([0, 10, 20, 50, 100, 200, 400, 800], 3), np.random.default_rng(0)
     estimator = ivim.Estimator(bvals, motion=False, spatial=False)
     known = estimator.acquisition, estimator.model, estimator.prior
-    scenes = [draw_scene(rng, *known, "rician", robust=False) for _ in range(4)]
+    scenes = [draw_scene(rng, *known, "rician", robust=False) for _ in range(16)]
     example = join(np, [example_of(s, estimator.fit(s.scan, s.mask)) for s in scenes])
     blank = network.initial_weights(example.inputs.features.shape[1], rng)
     score = jax.jit(loss)
@@ -33,4 +33,4 @@ def test_the_shipped_weights_belong_to_this_recipe():
     after, (error, held) = score(network.shipped()[0], example)
     np.testing.assert_allclose(unchanged, 1, atol=1e-3)
     assert after < before
-    assert (error[:3] < 0.85).all() and (held > 0.8).all()
+    assert (error[:3] < 0.85).all() and (held > 0.85).all()

@@ -31,7 +31,7 @@ from ivim_bnnet.result import Fit
 from ivim_bnnet.runtime import cores
 from ivim_bnnet.stages.spatial.features import Reader
 
-ROWS = 32768  # of an example: about five scenes
+ROWS = 8192  # of an example: about one scene
 # Each kind of fit is compiled anew, so a worker stays with one for this many seconds.
 _TURN = 50
 # Workers take these in turn. None is a random prior.
@@ -100,12 +100,12 @@ def fitted_scenes(rng: Rng, model: str, prior: str | None) -> Iterator[Example]:
         "model": model,
         "prior": prior or _random_prior(rng),
         "noise": "rician" if rng.random() < 0.88 else "gaussian",
-        "robust": bool(rng.random() < 0.75),
+        **dict.fromkeys(("robust", "motion"), bool(rng.random() < 0.85)),
     }
     while True:
         acquisition = draw_acquisition(rng, get_model(model), shells - int(rng.integers(2)))
         try:
-            estimator = Estimator(acquisition, motion=False, spatial=False, **settings)
+            estimator = Estimator(acquisition, spatial=False, **settings)
             known = estimator.model, estimator.prior, settings["noise"], settings["robust"]
             scene = draw_scene(rng, acquisition, *known)
             fit = estimator.fit(scene.scan, scene.mask)
@@ -128,7 +128,7 @@ def _work(number: int, workers: int, seed: int, queue: Any) -> None:
         rng = np.random.default_rng([seed, turn])
         for example in fitted_scenes(rng, *_KINDS[turn % len(_KINDS)]):
             waiting.append(example)
-            if (rows := sum(len(each.truth) for each in waiting)) > ROWS:
+            while (rows := sum(len(each.truth) for each in waiting)) > ROWS:
                 whole = join(np, waiting)
                 queue.put(_part(whole, 0, ROWS))
                 waiting = [_part(whole, ROWS, rows)]

@@ -21,7 +21,7 @@ Weights = Mapping[str, Any]
 SLOTS = 4
 LOGARITHMIC = np.array([False, False, True, True])
 WIDTH = 48
-MESSAGE = 16  # the hidden channels that neighbours see
+MESSAGE = 8  # the hidden channels that neighbours see
 ACROSS = 0
 # The distance in voxels at which each layer looks within the slice, or ACROSS to the next slices.
 LAYERS = (1, ACROSS, 2, 4, ACROSS, 8, 2, 1)
@@ -29,6 +29,7 @@ FILE = resources.files(__package__) / "weights.safetensors"
 
 _SOFT = 3.0  # differences of many stds all mean the same: another tissue
 _COPIES = np.tile(np.eye(SLOTS, dtype=np.float32), 8)  # NumPy tiles and sums quickest by a product
+_SPREAD = np.repeat(np.eye(SLOTS, dtype=np.float32), SLOTS, axis=1)
 _HEAD = 7 * SLOTS + SLOTS * (SLOTS - 1) // 2
 
 
@@ -84,7 +85,7 @@ def initial_weights(features: int, rng: np.random.Generator) -> dict[str, np.nda
         weights[f"{i}.in"] = matrix(WIDTH + heard * MESSAGE + (seen + 1) * SLOTS, WIDTH)
         weights[f"{i}.out"] = matrix(WIDTH, WIDTH, 0.3)
         weights[f"{i}.gate"] = matrix(WIDTH, seen * SLOTS, 0)
-        weights[f"{i}.shift"] = matrix(WIDTH, SLOTS, 0)
+        weights[f"{i}.mix"] = matrix(WIDTH, SLOTS * SLOTS, 0)
     return weights | {"head.in": matrix(WIDTH + SLOTS, WIDTH), "head.out": matrix(WIDTH, _HEAD, 0)}
 
 
@@ -121,10 +122,10 @@ def layer(
     seen = xp.concatenate([state.hidden, heard, _SOFT * differences, state.shift], axis=1)
     active = _rectify(xp, seen @ weights[f"{number}.in"])
     pull = (active @ weights[f"{number}.gate"] * differences) @ (copies.T / count)
-    return State(
-        state.hidden + active @ weights[f"{number}.out"],
-        state.shift + pull + 0.1 * (active @ weights[f"{number}.shift"]),
-    )
+    # A voxel's errors are correlated, so a move in one slot asks for one in the others.
+    shift = state.shift + pull
+    mixed = (active @ weights[f"{number}.mix"] * (shift @ _SPREAD)) @ (0.1 * _COPIES[:, :16].T)
+    return State(state.hidden + active @ weights[f"{number}.out"], shift + mixed)
 
 
 def _rectify(xp: Any, values: Any) -> Any:

@@ -22,13 +22,13 @@ from ivim_bnnet.networks.spatial.network import (
 )
 
 _NORMALS = (-2.3, -1.6, -0.7, 0.7, 1.6, 2.3)  # where quantiles are scored
-_BATCH = 5  # examples
-_KEPT = 3000
+_BATCH = {"cpu": 3, "gpu": 24}  # examples
+_KEPT = 6000
 _RATE = 4e-3
 # The likelihood alone cares most for smooth tissue, where errors are small already.
 _SQUARED_ERROR = 2.0
 # The least squared error lies between a small lesion and its surroundings. This pushes back.
-_CONTRAST = 0.6
+_CONTRAST = 1.0
 
 
 class Example(NamedTuple):
@@ -56,7 +56,8 @@ def loss(weights: Weights, example: Example) -> tuple[jax.Array, jax.Array]:
     found = forward(jnp, weights, inputs, example.steps)
     truth, importance = example.truth.T, example.importance.T
     fixed: Posterior = jax.lax.stop_gradient(found)
-    voxel_std = jnp.hypot(inputs.noise, inputs.common).T
+    # Where the voxel fit is far too sure of itself, its errors would outweigh all other scenes'.
+    voxel_std = jnp.maximum(jnp.hypot(inputs.noise, inputs.common).T, fixed.std)
 
     def error_of(mean: jax.Array) -> jax.Array:
         """Of the parameter itself, so that the estimate is its mean and not its logarithm's."""
@@ -67,10 +68,10 @@ def loss(weights: Weights, example: Example) -> tuple[jax.Array, jax.Array]:
     around = example.truth[ring(jnp, example.steps[2:], 4)].mean(axis=1).T
     contrast = jnp.where(importance > 1, (truth - around) / voxel_std, 0)
     of_mean = _half_square(error / fixed.std) + _SQUARED_ERROR * _half_square(error / voxel_std)
-    of_mean -= _CONTRAST * contrast / (1 + (contrast / 4) ** 2) * jnp.clip(error / voxel_std, -6, 6)
+    of_mean -= _CONTRAST * contrast / (1 + (contrast / 3) ** 2) * jnp.clip(error / voxel_std, -6, 6)
     # For the intervals every voxel counts once, or they would be too wide.
     error, counts = jax.lax.stop_gradient(error), importance > 0
-    of_spread = jnp.log(found.std / voxel_std) + _half_square(error / found.std)
+    of_spread = jnp.log(found.std / inputs.noise.T) + _half_square(error / found.std)
     of_spread += _quantile_loss(found._replace(mean=fixed.mean, std=fixed.std), truth)
     of_spread += 0.3 * _correlation_loss(found.root, jnp.clip(error / fixed.std, -5, 5) * counts)
 
@@ -138,10 +139,10 @@ def train(
     while (now := time.monotonic()) < end or not steps:
         kept.extend(jax.device_put(arrived()))
         rate = min(1, (steps + 1) / 200, 1.3 * max(end - now, 0) / abs(end - start))
-        batch = [kept[i] for i in rng.integers(len(kept), size=_BATCH)]
+        batch = [kept[i] for i in rng.integers(len(kept), size=_BATCH[jax.default_backend()])]
         weights, state, scores = step(weights, state, batch, float(rate))
         steps += 1
-        if steps % 10 == 0:
+        if steps % 5 == 0:
             recent.append(jax.device_get(scores))
         if len(recent) == 300:
             value, (error, held) = (np.mean(x, axis=0) for x in zip(*recent, strict=True))

@@ -63,8 +63,17 @@ class Reader:
             *np.log(np.delete(spacing, self.axis) / 2),
             np.log(spacing[self.axis] / 4) * (self.count > 1),
             np.log(len(by_b) / _VOLUMES),
-            scan.noise is not None,
+            *self._of_the_scan(),
         ]
+
+    def _of_the_scan(self) -> list[float]:
+        """What the stages before the fit found. Resampling has smoothed noise and tissue alike."""
+        noise, moved = self.fit.samples.noise, self.fit.corrections.resampled
+        if noise is None:
+            return [moved, *[0.0] * 5]
+        correlation = 2 * np.array(noise.correlation)
+        within, through = np.delete(correlation, self.axis), correlation[self.axis]
+        return [moved, 1.0, np.log(noise.freedom / 16) / 2, *within, through]
 
     def read(self, number: int) -> Slice:
         """A copy of one slice of the fit."""
@@ -117,21 +126,22 @@ class Reader:
             3 * (1 - fit.kept[here.at]),
             fit.status[here.at] & int(Status.POOR_FIT) > 0,
             *_scaled_log(here.powers),
+            *self._measured_errors(here),
             *self._likeness(here, beside, facing),
-            self._floor_doubt(here),
         ]
         arrays = (slots.space(voxels.estimate), noise, common)
         value, noise, common = (np.ascontiguousarray(array.T) for array in arrays)
         return Inputs(value, noise, common, np.array(features, np.float32).T)
 
-    def _floor_doubt(self, here: Slice) -> np.ndarray:
-        """A floor that could not be measured well shifts all dark voxels alike."""
+    def _measured_errors(self, here: Slice) -> np.ndarray:
+        """Those that neighbours share: gains at low and at high b, and a doubtful floor."""
         noise, signal = self.fit.samples.noise, here.voxels.estimate[-1]
         if noise is None:
-            return np.zeros_like(signal)
-        return np.log1p(
-            np.minimum(1000 * noise.floor_doubt * (noise.floor[here.at] / signal) ** 2, 20)
-        )
+            return np.zeros((3, len(signal)), np.float32)
+        at, snr = here.at, signal / noise.sigma[here.at]
+        gains = [(2 * size[at] * snr) ** 2 for size in (noise.shared, noise.shared_high)]
+        floor = 1000 * noise.floor_doubt * (noise.floor[at] / signal) ** 2
+        return np.log1p(np.minimum([*gains, floor], 200)) / 2
 
     def _against_prior(self, voxels: Voxels) -> np.ndarray:
         """Posterior means lean towards the prior and away from its bounds, all alike."""

@@ -20,8 +20,8 @@ T = TypeVar("T")
 
 _ROWS = 1024  # at a time, so that a layer works within a core's own cache
 # Training calibrates the intervals over all scenes together, but a user has one. With this, the
-# 90% intervals cover at least 85% in nine random scenes of ten.
-_WIDER = 1.08
+# 90% intervals cover at least 85% in five random scenes of six.
+_WIDER = 1.05
 
 
 class _Progress(NamedTuple):

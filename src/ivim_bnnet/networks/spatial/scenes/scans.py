@@ -8,13 +8,14 @@ from scipy.ndimage import gaussian_filter
 from ivim_bnnet.networks.spatial.scenes.fields import Rng, log_uniform, smooth_field
 from ivim_bnnet.networks.spatial.scenes.tissue import Tissue, draw_tissue
 from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.breathing import Breaths
 from ivim_bnnet.physics.faults import Slab, dropout_loss
 from ivim_bnnet.physics.model import Model, Role
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.simulation import unweighted
 from ivim_bnnet.scan import Grid, Scan
 
-_SHAPES = {(36, 36, 6): 0.55, (30, 30, 9): 0.25, (56, 56, 2): 0.05, (72, 72, 1): 0.15}
+_SHAPES = {(44, 44, 6): 0.5, (38, 38, 10): 0.34, (64, 64, 2): 0.04, (80, 80, 1): 0.12}
 
 
 class Scene(NamedTuple):
@@ -70,7 +71,9 @@ def draw_scene(
     snr = np.clip(rng.lognormal(np.log(22 * (24 / len(acquisition)) ** 0.25), 0.75), 4, 400)
     if restless:
         signal = signal * _shared_gain(rng, acquisition, shape)
-    if rng.random() < 0.12:
+    if robust and rng.random() < 0.15:
+        signal = _breathe(rng, signal, spacing)
+    elif rng.random() < 0.08:
         signal = _jitter(rng, signal)
     if rng.random() < (0.3 if robust else 0.04):
         chances = log_uniform(rng, 0.05, 1.2) * np.sqrt(acquisition.bvals / acquisition.bvals.max())
@@ -105,6 +108,19 @@ def _shared_gain(rng: Rng, acquisition: Acquisition, shape: tuple[int, ...]) -> 
     return np.exp(size * np.tensordot(shares**0.5, parts, 1) - size**2 / 2).astype(np.float32)
 
 
+def _breathe(rng: Rng, signal: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Motion that the fit's own correction has to undo, and that leaves its marks."""
+    shape, count = signal.shape[:3], int(rng.integers(1, 4))
+    unevenness = smooth_field(rng, (count, 3, *shape), (0, 0, *(rng.uniform(25, 70) / spacing)))
+    fields = rng.normal(size=(count, 3, 1, 1, 1)) + rng.uniform(0.1, 0.5) * unevenness
+    fields *= (np.array(shape) > 5)[:, None, None, None] * spacing[:, None, None, None]
+    sizes = log_uniform(rng, 0.25, 1) * 0.4 ** np.arange(count)  # in voxels
+    amplitudes = rng.beta(0.6, rng.uniform(0.6, 1.5), (signal.shape[3], 1, count))
+    amplitudes = sizes * (amplitudes - amplitudes.mean(axis=0)) / amplitudes.std(axis=0)
+    breaths = Breaths(fields, np.repeat(amplitudes, shape[2], axis=1), spacing)
+    return np.stack([breaths.move(signal[..., v], v) for v in range(signal.shape[3])], axis=-1)
+
+
 def _jitter(rng: Rng, signal: np.ndarray) -> np.ndarray:
     """What registration leaves of motion: a fraction of a voxel."""
     moved, size = signal.copy(), log_uniform(rng, 0.05, 0.5)
@@ -122,7 +138,7 @@ def _measure(
     if rng.random() < 0.5:
         widths[:2] = rng.uniform(0.35, 0.7 if rng.random() < 0.8 else 1.2)
         widths[:2] *= rng.lognormal(0, 0.12, 2)
-    if rng.random() < 0.2:  # resampled, as by registration: that blurs the tissue as well
+    if rng.random() < 0.1:  # resampled, as by another tool's registration: that blurs tissue too
         blur = np.array([*rng.uniform(0.2, 0.45, 2), rng.uniform(0.33, 0.6), 0])
         signal, widths = gaussian_filter(signal, blur), np.hypot(widths, blur)
     profile = rng.uniform(0, 0.25) * smooth_field(rng, signal.shape[:3], (18, 18, 9))
