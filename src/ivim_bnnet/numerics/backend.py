@@ -39,6 +39,7 @@ _FUSED = _ELEMENTWISE | {
     ),
     # Each core has its own voxels, so splitting the work further only costs time.
     "xla_cpu_multi_thread_eigen": False,
+    "xla_backend_optimization_level": 2,  # as fast to run as 3, and quicker to compile
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 

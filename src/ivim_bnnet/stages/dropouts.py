@@ -121,7 +121,7 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
         return Slice(means.tissue, chance, blank, blank, nothing, nothing[0])
     modes, shares = log_modes(scan.acquisition), bands(scan.acquisition.bvals)
     # The typical curve, above this patch's floor.
-    above = np.exp(2 * modes.centre) * (1 - np.minimum(means.floor, 0.9) ** 2)
+    above = np.exp(2 * modes.centre) * (1 - np.clip(means.floor, 0, 0.9) ** 2)
     centre = np.log(above + means.floor**2) / 2
     logs, thermal = np.log(means.level) - centre, means.variance / means.level**2
     near, wide = map(means.smoother, (patches.near, patches.wide))
@@ -136,13 +136,15 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
             level = np.exp(np.clip(fitted + centre, -7, 2))
             thermal = means.variance / level**2 * relative_variance(level, means.floor, noise.coils)
         # As if each sample had not helped to fit the curve.
-        apart = 1 / np.maximum(1 - precision * spread, 0.01)
+        apart = 1 / np.clip(1 - precision * spread, 0.01, 1)
         error, total = (logs - fitted) * apart, thermal + shared + spread * apart
         chance = _chance_of_loss(error, total, prior) * means.known
         kept = means.known - chance
         around = near(chance) * per_area
         prior = np.clip(around * min(1, chance.mean() / _COMMON), _RAREST, _COMMONEST)
 
+        if not turn:  # dropouts would still pass for shared errors
+            continue
         # Fisher scoring for the shared variance, among the samples that count. Weights are evened
         # out between patches, or those that are quiet by chance would decide.
         weight = kept / (total**2 * apart)
@@ -150,12 +152,11 @@ def _examine(scan: Scan, noise: Noise, patches: Patches, z: int) -> Slice:
         evidence = shares @ weight * even
         score = shares @ (weight / apart * (error**2 - total)) * even
         sums = np.stack([ends * evidence + score, evidence])
-        if turn:
-            top, bottom = wide(sums)
-            ends = np.clip(top / (bottom + 1e-20), 0, 0.25)
+        top, bottom = wide(sums)
+        ends = np.clip(top / (bottom + 1e-20), 0, 0.25)
     by_volume = np.array([(kept * (logs - fitted)) @ means.peak, kept @ means.peak], float)
     core = (around > 0.8 * around.max(axis=1, keepdims=True)) & (chance > _LOST)
-    deepest = ((1 - np.exp(np.minimum(error, 0))) * core).max(axis=1)
+    deepest = ((1 - np.exp(np.clip(error, -80, 0))) * core).max(axis=1)
     top, bottom = means.on_grid(sums)
     chance = (100 * means.on_grid(chance)).astype(np.uint8)
     return Slice(means.tissue, chance, top, bottom, by_volume, deepest)
@@ -166,7 +167,7 @@ def _chance_of_loss(error: np.ndarray, variance: np.ndarray, prior: Any) -> np.n
     std = np.sqrt(variance)
     # That density in the logarithm, with its edge blurred by the noise.
     standard = np.clip(error / std, -9, 9)
-    dark = np.exp(np.minimum(error, np.zeros_like(error))) / (1 + np.exp(1.7 * standard))
+    dark = np.exp(np.clip(error, -80, 0)) / (1 + np.exp(1.7 * standard))
     over_normal = (2 * np.pi) ** 0.5 * std * np.exp(0.5 * standard**2)
     odds = (prior * dark + 1e-6) * over_normal
     return odds / (odds + 1 - prior)

@@ -42,9 +42,9 @@ def allow_for_mixing(fit: Fit, inside: np.ndarray) -> None:
     from scipy.special import ndtri
 
     assert fit.samples.weights is not None
-    weights = fit.samples.weights[..., :: 1 + fit.used.sum() // _VOLUMES]
-    smoothed = (1 - 1 / np.maximum(weights, 1)).sum(axis=-1)
-    share = _MIXING * smoothed / np.count_nonzero(weights, axis=-1).clip(1).astype(np.float32)
+    volumes = np.moveaxis(fit.samples.weights, -1, 0)[:: 1 + fit.used.sum() // _VOLUMES]
+    smoothed = sum(1 - 1 / weights.clip(1, np.inf) for weights in volumes)
+    share = _MIXING * smoothed / np.maximum(sum(np.sign(weights) for weights in volumes), 1)
     normal = np.float32(ndtri((1 + fit.settings.level) / 2))
     shrunk, bounds = [], quantity_bounds(fit.model, fit.prior)
     for name, lowest, highest in zip(fit.model.names, *bounds, strict=True):
