@@ -199,8 +199,10 @@ def test_one_volume_that_moved_is_enough():
 def still_scans():
     rng = np.random.default_rng(6)
     gains = 1 + 2 * ndimage.gaussian_filter(rng.normal(size=truth().shape), (5, 5, 1, 0))
+    rim = ndimage.gaussian_filter((RADIUS > 1) & (RADIUS < 1.08), (0.5, 0.5, 0), output=float)
     return {
         "clean": truth(),
+        "a bright sheet that fades": truth() + 400 * rim[..., None] * np.exp(-BVALS * 3e-3),
         "dropouts and gains": with_dropouts(truth() * gains),
         "high SNR": 100 * truth(),
         "one slice": with_dropouts(truth())[:, :, 7:8],

@@ -14,6 +14,7 @@ from ivim_bnnet.physics.models import BLOOD_D
 
 _TISSUES = 1000
 _MOST_MODES = 20
+MISFIT = 0.0045  # of the signal: what a smooth curve may miss. No parameter changes by more
 
 
 class Modes(NamedTuple):
@@ -56,6 +57,13 @@ def signal_modes(acquisition: Acquisition) -> Modes:
     curves = _plausible(acquisition, 0.5)
     curves /= np.linalg.norm(curves, axis=1, keepdims=True)
     return _principal(curves, np.zeros(len(acquisition)), 1e-9)
+
+
+def smooth_curves(acquisition: Acquisition) -> np.ndarray:
+    """(volumes, modes): the modes that matter, or none if they would leave no residual."""
+    modes = signal_modes(acquisition)
+    count = min(np.count_nonzero(modes.spectrum > MISFIT**2), len(acquisition) - 1)
+    return modes.basis[:, : count if count > 2 else 0]
 
 
 @functools.lru_cache(8)

@@ -1,113 +1,116 @@
-"""Whether a scan shows motion, from a few slices and without registering anything.
+"""What a scan's own residuals say about motion, without registering anything.
 
-Each small block of each volume is regressed on the mean image and its gradients, which gives a
-shift. Noise, dropouts and changing contrast push blocks in random directions; motion pushes the
-blocks of a region the same way.
+Each voxel's samples are a smooth curve in b, the prediction, plus a residual. Under thermal noise
+the two are independent. A volume that has moved leaves a residual in the shape of its prediction's
+gradient, which contrast that changes with b cannot do.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.stages.motion.filters import gradient
+from ivim_bnnet.numerics.free_curve import MISFIT, project
+from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.stages.motion.stack import Stack
 
-# How much of a trend in b to take out first, and the least shift that then counts, in voxels.
-# Blocks understate a shift up to four times. Contrast can pass for a small one that follows b.
-_TESTS = ((10.0, 0.125), (0.0, 0.35))
-_SLICES = 5
-_PIXELS = 20_000  # in a volume: more slices are looked at while they hold fewer
-_SIDE = 96  # pixels across a single slice; several need fewer
-_BLOCK = 4  # pixels across a block
-_FEWEST_BLOCKS = 2  # across a quarter of a slice
-_SIGNIFICANT = 6.0  # standard deviations, which no volume of a long still scan reaches
+_SIDE = 64  # pixels across a slice at most. Coarser pixels hold less noise and see larger shifts
+_BLOCK = 8  # pixels across a block, which moves as a whole
+_SLAB, _SLABS = 4, 2  # neighbouring slices, and how many such groups stand for a thick stack
+# Anisotropy and the edges of dropouts leave simulated still scans a share of up to 0.035.
+_LEAST_SHARE = 0.05
+_SIGNIFICANT = 4.0  # standard errors
 
 
-def shows_motion(stack: Stack) -> bool:
-    """True if some volume is shifted against the others, surely and by enough to matter."""
-    depth, _, rows, columns = stack.data.shape
-    count = min(depth, max(_SLICES, _PIXELS // (rows * columns)))
-    side = _SIDE / min(count, _SLICES) ** 0.25
-    if min(stack.grid(side)[0]) < 2 * _FEWEST_BLOCKS * _BLOCK:
-        return False
-    parts = [_blocks(stack, int((n + 0.5) * depth / count), side) for n in range(count)]
-    pushes, share, precisions = (np.concatenate(part) for part in zip(*parts, strict=True))
-    for trend, least in _TESTS:
-        left = share[..., None] * stack.detrend(pushes / share[..., None], share, trend)
-        shift, significance = _evidence(left, precisions)
-        if (significance[shift > least * stack.spacing[:2].min()] > _SIGNIFICANT).any():
-            return True
-    return False
+class Signs(NamedTuple):
+    """The share of the residuals' energy that shifts explain beyond chance."""
+
+    share: float
+    error: float  # its standard error, from the scatter between blocks
+
+    @property
+    def positive(self) -> bool:
+        """Whether the scan moved, surely and by enough to matter."""
+        return self.share > max(_LEAST_SHARE, _SIGNIFICANT * self.error)
 
 
-def _evidence(pushes: np.ndarray, precisions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By volume: a rough shift in mm, and its significance in standard deviations."""
-    push = pushes.sum(1)  # (regions, volumes, 3)
-    scatter = pushes.transpose(0, 2, 3, 1) @ pushes.swapaxes(1, 2)
-    agreement = (push * _solve(scatter, push)).sum(-1)
-    freedom = np.einsum("rvii->v", np.linalg.solve(_damped(scatter), scatter))
-    significance = (agreement.sum(0) - freedom) / np.sqrt(2 * freedom + 1e-9)
-    shifts = (_solve(precisions, push) ** 2).sum(-1)
-    return np.sqrt((agreement * shifts).sum(0) / (agreement.sum(0) + 1e-9)), significance
+def look_for_motion(stack: Stack) -> Signs:
+    """From a few slices. A scan without spare volumes or without structure shows nothing."""
+    depth, shape = len(stack.data), stack.grid(_SIDE)[0]
+    if min(shape) < _BLOCK or not stack.curves.size:
+        return Signs(0.0, 0.0)
+    slabs = np.array_split(np.arange(depth), min(_SLABS, -(-depth // _SLAB)))
+    slabs = [slab[max(len(slab) - _SLAB, 0) // 2 :][:_SLAB] for slab in slabs]
+    parts = on_all_cores(lambda slab: _energies(stack, slab, shape), slabs)
+    explained, total = np.concatenate(parts, axis=1, dtype=float)
+    if not total.sum() > 0:
+        return Signs(0.0, 0.0)
+    share = explained.sum() / total.sum()
+    return Signs(float(share), float(np.linalg.norm(explained - share * total) / total.sum()))
 
 
-def _damped(matrices: np.ndarray) -> np.ndarray:
-    size = np.einsum("...ii->...", matrices)[..., None, None]
-    return matrices + (1e-3 * size + 1e-20) * np.eye(3)
+def split(
+    curves: np.ndarray, images: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The prediction of `images`, (volumes, y, x), and the residual at a weight of 1."""
+    values = images.reshape(len(images), -1)
+    if weights is None:
+        fitted = (curves @ (curves.T @ values)).reshape(images.shape)
+        return fitted, images - fitted
+    precision = np.ascontiguousarray(weights, np.float32).reshape(values.shape)
+    fitted = project(curves, values, precision, np.full((1, 1), 1e-4))[0].reshape(images.shape)
+    return fitted, (images - fitted) * np.sqrt(weights)
 
 
-def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(_damped(matrices), vectors[..., None])[..., 0]
+def _energies(stack: Stack, slab: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """(2, blocks × volumes): the residuals' energy that shifts explain, and all of it."""
+    slices = [split(stack.curves, *stack.coarse(z, shape)) for z in slab]
+    fitted, residual = map(np.stack, zip(*slices, strict=True))
+    unit = np.abs(fitted).max() + np.finfo(np.float32).tiny
+    fitted, residual = fitted / unit, residual / unit
+    slopes = [np.gradient(fitted, axis=axis) for axis in (0, 2, 3) if fitted.shape[axis] > 1]
+    # Gains that slope across a block, and an offset, take up dropouts and most anisotropy.
+    y, x = np.indices(shape, np.float32)
+    fitted, residual, *slopes = map(_blocks, (fitted, residual, *slopes))
+    ramps = [_centred(_blocks(ramp[None, None])[0]) for ramp in (x, y)]
+    residual, pattern = _centred(residual), _centred(fitted)
+    # Air has no structure beyond its noise, and would only dilute the share.
+    counts = _dot(pattern, pattern).sum(axis=1) > _dot(residual, residual).sum(axis=1)
+    nuisance = [fitted[counts] * ramp for ramp in (1, *ramps)]
+    axes = _orthonormal([*map(_centred, nuisance + [slope[counts] for slope in slopes])])
+    residual, gains, shifts = residual[counts], axes[: len(nuisance)], axes[len(nuisance) :]
+    for axis in gains:
+        residual -= _dot(residual, axis)[..., None] * axis
+    # Chance is what the gradients of another block explain, however smooth the noise is.
+    others = [np.roll(axis, len(axis) // 2 + 1, axis=0) for axis in shifts]
+    own, chance = (sum(_dot(residual, x) ** 2 for x in each) for each in (shifts, others))
+    # At a very high SNR the residual is the smooth curve's own misfit, which follows the anatomy.
+    total = _dot(residual, residual) + MISFIT**2 * _dot(nuisance[0], nuisance[0])
+    return np.array([own - chance, total]).reshape(2, -1)
 
 
-def _blocks(stack: Stack, z: int, side: float) -> tuple[np.ndarray, ...]:
-    """The least-squares equations for a shift of each quarter of slice `z`.
-
-    Their right sides by block, (4, blocks, volumes, 3), each volume's share in the block's
-    precision, and their matrices, (4, volumes, 3, 3).
-    """
-    (rows, columns), spacing = stack.grid(side)
-    shape = rows - rows % (2 * _BLOCK), columns - columns % (2 * _BLOCK)
-    spacing = spacing * [columns / shape[1], rows / shape[0], 1]
-    images, there = stack.coarse(z, shape)
-    scale = np.abs(images).mean() + np.float32(1e-30)
-    images /= scale
-    mean = _mean(images, there)
-    some = slice(None, None, max(1, len(images) // 8))
-    low, high = max(z - 1, 0), min(z + 1, len(stack.data) - 1)
-    through = np.zeros_like(mean)
-    if high > low:
-        below, above = (_mean(*stack.coarse(k, shape, some)) for k in (low, high))
-        through = (above - below) / (scale * (high - low) * spacing[2])
-    slopes = gradient(mean, through, spacing)
-
-    values, pattern, slopes = map(_centred_blocks, (images, mean[None], slopes))
-    energy = (pattern**2).sum(-1, keepdims=True) + 1e-12
-    gain = values @ pattern.mT / energy
-    slopes = slopes - slopes @ pattern.mT / energy * pattern
-    squares = np.einsum("...p,...p->...", values, values)[..., None]
-    misfit = np.maximum(squares - gain**2 * energy, 0)
-    weight = 1 / (misfit + misfit.mean((0, 1)) + 1e-9)
-    if there is not None:
-        weight *= _in_blocks(there).all(-1, keepdims=True)
-    gain = np.maximum(gain, 0)
-    pushes = values @ slopes.mT * (weight * gain)
-    precision = (weight * gain**2)[..., 0].astype(float)
-    share = (precision + 1e-9) / (precision + 1e-9).mean(-1, keepdims=True)
-    return pushes, share, np.einsum("rbv,rbij->rvij", precision, slopes @ slopes.mT, optimize=True)
+def _centred(blocks: np.ndarray) -> np.ndarray:
+    return blocks - blocks.mean(axis=-1, keepdims=True)
 
 
-def _mean(images: np.ndarray, there: np.ndarray | None) -> np.ndarray:
-    if there is None:
-        return images.mean(0)
-    return (images * there).sum(0) / there.sum(0, np.float32).clip(1)
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...p,...p->...", a, b)
 
 
-def _in_blocks(images: np.ndarray) -> np.ndarray:
-    """(n, y, x) as (quarters, blocks, n, pixels)."""
-    count, rows, columns = images.shape
-    tiles = images.reshape(count, 2, rows // 2 // _BLOCK, _BLOCK, 2, columns // 2 // _BLOCK, _BLOCK)
-    return tiles.transpose(1, 4, 2, 5, 0, 3, 6).reshape(4, -1, count, _BLOCK**2)
+def _orthonormal(vectors: list[np.ndarray]) -> list[np.ndarray]:
+    """Gram-Schmidt along the last axis. A vector that adds nothing becomes 0."""
+    axes: list[np.ndarray] = []
+    for vector in vectors:
+        for axis in axes:
+            vector = vector - _dot(vector, axis)[..., None] * axis
+        axes.append(vector / np.sqrt(_dot(vector, vector) + 1e-12)[..., None])
+    return axes
 
 
-def _centred_blocks(images: np.ndarray) -> np.ndarray:
-    centring = np.eye(_BLOCK**2, dtype=np.float32) - np.float32(_BLOCK**-2)
-    return _in_blocks(images.astype(np.float32, copy=False)) @ centring
+def _blocks(images: np.ndarray) -> np.ndarray:
+    """(z, volumes, y, x) as (blocks, volumes, pixels)."""
+    depth, volumes, *sizes = images.shape
+    rows, columns = (n // _BLOCK for n in sizes)
+    top, left = (n % _BLOCK // 2 for n in sizes)
+    whole = images[..., top : top + rows * _BLOCK, left : left + columns * _BLOCK]
+    blocks = whole.reshape(depth, volumes, rows, _BLOCK, columns, _BLOCK)
+    return blocks.transpose(0, 2, 4, 1, 3, 5).reshape(-1, volumes, _BLOCK**2)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.numerics.free_curve import smooth_curves
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.motion.filters import blur
 from ivim_bnnet.stages.planes import as_planes, spacing_of
@@ -21,13 +22,15 @@ class Stack(NamedTuple):
     weights: np.ndarray | None
     spacing: np.ndarray  # mm along x, y and z
     bvals: np.ndarray
+    curves: np.ndarray  # (volumes, modes), orthonormal: the smooth curves that a voxel may follow
 
     @classmethod
     def of(cls, scan: Scan) -> "Stack":
         """Views of an image."""
         weights = None if scan.weights is None else as_planes(scan, scan.weights)
         spacing = spacing_of(scan)[::-1]
-        return cls(as_planes(scan, scan.data), weights, spacing, scan.acquisition.bvals)
+        curves = smooth_curves(scan.acquisition)
+        return cls(as_planes(scan, scan.data), weights, spacing, scan.acquisition.bvals, curves)
 
     def grid(self, side: float) -> tuple[tuple[int, int], np.ndarray]:
         """The shape of a slice with at most about `side`² pixels, and its spacing."""

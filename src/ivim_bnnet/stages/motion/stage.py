@@ -9,7 +9,7 @@ from ivim_bnnet.corrections import Motion
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.runtime import one_blas_thread
 from ivim_bnnet.scan import Scan
-from ivim_bnnet.stages.motion.detection import shows_motion
+from ivim_bnnet.stages.motion.detection import look_for_motion
 from ivim_bnnet.stages.motion.stack import Stack
 from ivim_bnnet.stages.planes import as_planes
 
@@ -30,7 +30,7 @@ def correct_motion(scan: Scan, reference: int | None = None) -> Scan:
     stack = Stack.of(scan)
     still = _noting(scan, Motion(False, [0.0] * len(scan.volumes), reference))
     with one_blas_thread():
-        if not shows_motion(stack):
+        if not look_for_motion(stack).positive:
             return still
         # Only now, since these import Numba.
         from ivim_bnnet.stages.motion.registration import register
