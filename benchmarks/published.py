@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 import ivim_bnnet as ivim
-from ivim_bnnet.analysis.accuracy import accuracy as simulated_accuracy
 from ivim_bnnet.networks.file import save_network
 from ivim_bnnet.networks.published.recipe import Recipe
 from ivim_bnnet.networks.published.training import train_published
+from ivim_bnnet.workflows.accuracy import accuracy as simulated_accuracy
 
 BVALS = ivim.PUBLISHED_BVALS
 METHODS = ("bnnet-paper", "ivim-net")

@@ -22,9 +22,9 @@ import numpy as np
 import ivim_bnnet as ivim
 from benchmarks.peers.adapters import NAMES, measure
 from benchmarks.peers.environments import PEERS, run_script
-from ivim_bnnet.analysis.accuracy import score
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
 from ivim_bnnet.io.tables.spreadsheet import write_table
+from ivim_bnnet.workflows.accuracy import score
 
 SNRS = (5, 20, 50)
 OURS = [

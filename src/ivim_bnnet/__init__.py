@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import Any
 
-from ivim_bnnet.analysis.accuracy import Accuracy, accuracy, score
 from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.analysis.planning.search import optimise_protocol
 from ivim_bnnet.analysis.regions.table import RegionTable, region_difference, region_table
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.fit import Fit
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.registry import Method, register_method
 from ivim_bnnet.physics.acquisition import Acquisition
@@ -21,9 +21,9 @@ from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.simulation import simulate
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.result import Fit
 from ivim_bnnet.scan import Grid, Scan
 from ivim_bnnet.stages.checks.findings import check_data
+from ivim_bnnet.workflows.accuracy import Accuracy, accuracy, score
 
 # These load libraries for files, pages or training, so they are imported on first use.
 _LAZY = {

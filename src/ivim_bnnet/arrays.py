@@ -6,6 +6,9 @@ import numpy as np
 
 from ivim_bnnet.errors import InputError
 
+# Keeps a division by zero finite. Its square is still a normal float32.
+TINY = 1e-18
+
 
 def as_numbers(values: Any, what: str) -> np.ndarray:
     """A real array, with NaN for what is masked or NA. It may share the caller's memory."""

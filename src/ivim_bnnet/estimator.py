@@ -1,6 +1,6 @@
 """The public way to fit: checks the input, then runs the stages and the voxel fit."""
 
-import sys
+import os
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -11,18 +11,18 @@ from numpy.typing import ArrayLike
 
 from ivim_bnnet.arrays import as_mask, own_copy
 from ivim_bnnet.errors import InputError, InputWarning
-from ivim_bnnet.methods.chunks import CHUNK, Table, fit_in_chunks
+from ivim_bnnet.fit import Fit
+from ivim_bnnet.methods.chunks import CHUNK, VoxelTable, fit_in_chunks
 from ivim_bnnet.methods.contract import Problem, Solver
 from ivim_bnnet.methods.requirements import check_protocol
-from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.methods.settings import MAPS, Settings
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import resolve_prior
 from ivim_bnnet.physics.protocol import JITTER, JITTER_ABSOLUTE, describe, within_jitter
-from ivim_bnnet.result import Fit
+from ivim_bnnet.progress import Progress, as_progress, reporting, silent
 from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Grid, Scan
-from ivim_bnnet.stages.motion.mixing import allow_for_mixing, with_rim
 from ivim_bnnet.stages.noise.kind import has_floor
 from ivim_bnnet.stages.prepare import prepare_scan
 
@@ -31,16 +31,23 @@ class Estimator:
     """Fits scans of one protocol. `bvals` is an Acquisition, an array or DIPY's gradient table.
 
     The keywords are the fields of `Settings`: method, model, prior, noise, level, network, seed
-    and more. `progress` shows bars on standard error; by default only in a terminal.
+    and more. `progress` shows a bar on standard error, by default only in a terminal. Or it is a
+    function, which is given each stage's name and the share done, and cancels by raising.
     """
 
-    def __init__(self, bvals: Any, *, progress: bool | None = None, **settings: Any) -> None:
+    def __init__(
+        self, bvals: Any, *, progress: bool | Progress | None = None, **settings: Any
+    ) -> None:
+        if any(isinstance(settings.get(name), str | os.PathLike) for name in MAPS):
+            from ivim_bnnet.io.voxel_maps import with_maps_read  # loads the libraries for files
+
+            settings = with_maps_read(settings)
         self.settings = Settings(**settings)
         self.acquisition = Acquisition.of(bvals)
         self.bvals = self.acquisition.bvals
         self.model = get_model(self.settings.model)
         self.prior = resolve_prior(self.settings.chosen_prior, self.model)
-        self.progress = sys.stderr.isatty() if progress is None else progress
+        self.progress = as_progress(progress)
         max_b = self.settings.max_b or self.model.max_b
         self.used = (self.bvals <= max_b) | within_jitter(self.bvals, max_b)
         self.warnings: tuple[str, ...] = ()
@@ -72,21 +79,35 @@ class Estimator:
             raise InputError(f"chunk must be at least 1, not {chunk}.")
         scan = self._as_scan(data)
         inside, settings = as_mask(mask, scan.shape), self.settings.resolved(scan.grid is not None)
-        scan, noise = self._prepare(scan)
-        solver, table = self._solver(noise), Table.of(scan)
+        with reporting(self.progress) as progress:
+            fit = self._fit_voxels(
+                *self._prepare(scan, settings, progress), inside, settings, chunk, progress
+            )
+            if not settings.spatial:
+                return fit
+            from ivim_bnnet.stages.spatial import use_neighbours  # loads SciPy
+
+            release_memory()
+            return use_neighbours(fit)
+
+    def _fit_voxels(
+        self,
+        scan: Scan,
+        noise: str,
+        inside: np.ndarray,
+        settings: Settings,
+        chunk: int,
+        progress: Progress,
+    ) -> Fit:
+        solver, table = self._solver(noise), VoxelTable.of(scan)
         sizes = (
             len(self.model.names),
             3 if settings.definition.in_two_steps else len(self.prior) + 1,
         )
-        # `spatial` has learnt what resampling does to a scan.
-        mixed = (
-            scan.corrections.resampled and settings.definition.posterior and not settings.spatial
+        chosen = inside.reshape(-1, order=table.order)
+        voxels, kept = fit_in_chunks(
+            solver, table, chosen, sizes, chunk, partial(progress, "voxels")
         )
-        chosen = (with_rim(inside) if mixed else inside).reshape(-1, order=table.order)
-        voxels, kept = fit_in_chunks(solver, table, chosen, sizes, chunk, self.progress)
-
-        if settings.spatial:
-            release_memory()
 
         def as_map(values: np.ndarray) -> np.ndarray:
             return values.reshape((*scan.shape, *values.shape[1:]), order=table.order)
@@ -95,7 +116,7 @@ class Estimator:
             return dict(zip(self.model.names, map(as_map, rows), strict=True))
 
         measured = scan.corrections.noise
-        fit = Fit(
+        return Fit(
             estimate=maps(voxels.estimate),
             std=maps(voxels.std),
             low=maps(voxels.low),
@@ -117,17 +138,11 @@ class Estimator:
             details=solver.details,
             warnings=self.warnings,
         )
-        if mixed:
-            allow_for_mixing(fit, inside)
-        if not settings.spatial:
-            return fit
-        from ivim_bnnet.stages.spatial import use_neighbours  # loads SciPy
-
-        return use_neighbours(fit)
 
     def prepare(self, data: Scan | ArrayLike) -> Scan:
         """The used volumes of `data` as they are fitted, after the whole-scan stages."""
-        return self._prepare(self._as_scan(data))[0]
+        scan = self._as_scan(data)
+        return self._prepare(scan, self.settings.resolved(scan.grid is not None), silent)[0]
 
     def _as_scan(self, data: Scan | ArrayLike) -> Scan:
         if not isinstance(data, Scan):
@@ -148,17 +163,18 @@ class Estimator:
         check_protocol(whole, self.used, max_b, self.model, self.settings)
         return replace(scan, acquisition=whole)
 
-    def _prepare(self, scan: Scan) -> tuple[Scan, str]:
+    def _prepare(self, scan: Scan, settings: Settings, progress: Progress) -> tuple[Scan, str]:
         scan, noise = scan.select(self.used), self.settings.noise
         if noise == "auto":  # the whole scan decides, so that a mask changes no voxel's result
-            noise = "rician" if has_floor(scan.data) else "gaussian"
-        settings = self.settings.resolved(scan.grid is not None)
-        return prepare_scan(scan, self.model, replace(settings, noise=noise)), noise
+            noise = "rician" if settings.floor or has_floor(scan.data) else "gaussian"
+        return prepare_scan(scan, self.model, replace(settings, noise=noise), progress), noise
 
     def _solver(self, noise: str) -> Solver:
         if noise not in self._solvers:
             fitted = self.acquisition[self.used]
-            problem = Problem(fitted, self.model, self.prior, noise, self.settings, self.progress)
+            problem = Problem(
+                fitted, self.model, self.prior, noise, self.settings, self.progress is True
+            )
             with one_blas_thread():
                 self._solvers[noise] = self.settings.definition.prepare(problem)
         return self._solvers[noise]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from itertools import groupby
 
+TITLE = "IVIM fit"  # of a report. Not the file's name, which often holds the patient's
+
 
 def number(value: float | None, digits: int = 3) -> str:
     """`digits` significant digits, with an exponent only for extremes. A dash for no value."""

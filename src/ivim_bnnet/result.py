@@ -1,6 +1,5 @@
-"""The result of a fit."""
+"""What a fit has found."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +23,7 @@ Maps = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class FitData:
     """Maps of shape (...), the data's without its volume axis. Dictionaries go by parameter."""
 
     estimate: Maps
@@ -127,15 +126,3 @@ class Fit:
     def predict(self, bvals: ArrayLike | Acquisition | None = None) -> np.ndarray:
         """The noise-free signal of the estimates, (..., volumes), at `bvals` or the data's."""
         return self.model.signal(self.acquisition if bvals is None else bvals, self.estimate)
-
-    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write the maps and fit.json, as `ivim-bnnet fit` does. `load_fit` reads them."""
-        from ivim_bnnet.workflows.scan.store import save_fit
-
-        save_fit(self, folder, overwrite)
-
-    def plot(self, voxel: int | tuple[int, ...] | None = None, **options: Any) -> Any:
-        """A Matplotlib figure: the maps of an image, or the curve of one voxel."""
-        from ivim_bnnet.report.notebook import plot
-
-        return plot(self, voxel, **options)

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import os
 import platform
-import time
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +15,6 @@ import platformdirs
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
-
-IMPORTED_AT = time.time()
 
 # JAX would take three quarters of a GPU's memory when it starts, and leave none for a second job.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -56,10 +53,23 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return _libraries().limit(limits=1, user_api="blas")
 
 
-def on_all_cores(work: Callable[..., T], *items: Iterable[Any]) -> list[T]:
-    """`map` in threads, for work that spends its time in NumPy or in a compiled kernel."""
+def on_all_cores(
+    work: Callable[..., T], *items: Iterable[Any], done: Callable[[float], object] | None = None
+) -> list[T]:
+    """`map` in threads, for work that spends its time in NumPy or in a compiled kernel.
+
+    `done` is told the share that is ready, in the caller's thread. What it raises stops the work.
+    """
     with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(work, *items))
+        jobs = [pool.submit(work, *each) for each in zip(*items, strict=False)]
+        try:
+            for number, job in enumerate(jobs, 1):
+                job.result()
+                if done:
+                    done(number / len(jobs))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return [job.result() for job in jobs]
 
 
 def release_memory() -> None:

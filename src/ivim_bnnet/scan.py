@@ -1,14 +1,15 @@
 """A scan: its samples, what is known of them, and where they lie. Nothing changes one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ivim_bnnet.corrections import Corrections
+from ivim_bnnet.corrections import Corrections, Evidence
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.acquisition import Acquisition
-from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.physics.noise import Edges, Noise
 
 ASSUMED_VOXEL = (3.0, 3.0, 6.0)  # mm, of an image that comes as a bare array
 
@@ -24,6 +25,11 @@ class Grid:
     def spacing(self) -> np.ndarray:
         """The voxel's size along each axis, in mm."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def is_known(self) -> bool:
+        """False for the grid of a bare array."""
+        return not np.array_equal(self.affine, Grid().affine)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +51,12 @@ class Scan:
     names: tuple[str, ...] | None = None  # of a table's curves
     notes: tuple[str, ...] = ()  # how the input was read. Like the next, they name no path
     warnings: tuple[str, ...] = ()
+    edges: Edges | None = None  # if motion was corrected
+    # From a fitted volume's index to (x, y, z, 3): the mm, along the array's axes, from each of its
+    # voxels as acquired to where that tissue lies in the maps. None unless motion was corrected.
+    displacement: Callable[[int], np.ndarray] | None = None
+    b_scale: np.ndarray | None = None  # a map of the true b-values over the listed ones
+    fingerprint: np.ndarray | None = None  # of the data before any stage
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "acquisition", Acquisition.of(self.acquisition))
@@ -74,6 +86,12 @@ class Scan:
     def volumes(self) -> np.ndarray:
         """The number that each volume has in the input, counting from 0."""
         return np.arange(len(self.acquisition)) if self.numbers is None else self.numbers
+
+    def noting(self, stage: str, evidence: Evidence | None, **findings: Any) -> "Scan":
+        """With a stage's evidence, and these fields of `corrections`."""
+        if evidence is not None:
+            findings["evidence"] = self.corrections.evidence | {stage: evidence}
+        return replace(self, corrections=replace(self.corrections, **findings))
 
     def select(self, keep: np.ndarray) -> "Scan":
         """The volumes where `keep` is True, of a scan that no stage has seen."""

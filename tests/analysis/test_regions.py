@@ -14,7 +14,7 @@ from benchmarks.regions import PROTOCOLS, column, measure, table_of, uniform_reg
 from ivim_bnnet.analysis.regions.pooling import block_curves
 from ivim_bnnet.analysis.regions.scatter import lasting_gains
 from ivim_bnnet.analysis.regions.table import Regions, region_difference, region_table
-from ivim_bnnet.methods.chunks import Table
+from ivim_bnnet.methods.chunks import VoxelTable
 from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.simulation import add_noise
 
@@ -135,7 +135,7 @@ def test_the_scan_shows_whether_repeats_share_their_errors(lasting):
     data = add_noise(MODELS["biexp"].signal(bvals, LIVER) * gain, 0.03, "rician", rng)
     x, y, z = np.indices(shape) // np.array([8, 8, 1])[:, None, None, None]
     fit = ivim.Estimator(bvals, spatial=False).fit(data)
-    of_repeats = lasting_gains(block_curves(Table.of(fit.scan)), fit.scan)[1]
+    of_repeats = lasting_gains(block_curves(VoxelTable.of(fit.scan)), fit.scan)[1]
     assert of_repeats == pytest.approx(lasting**2 / (0.03**2 + lasting**2), abs=0.09)
     table = region_table(fit, 1 + x + 8 * y + 64 * z)
     for name in ("f", "Dstar"):

@@ -3,7 +3,7 @@ import pytest
 
 from ivim_bnnet import InputError, simulate
 from ivim_bnnet.networks.published import recipe as published_recipe
-from ivim_bnnet.networks.published.recipe import Recipe, Schedule
+from ivim_bnnet.networks.published.recipe import Recipe, TrainingSchedule
 from ivim_bnnet.networks.published.training import PATIENCE, train_published
 from tests.networks.random_networks import by_hand
 
@@ -24,7 +24,7 @@ def test_d_and_dstar_are_not_swapped(seed, dropout, snr):
 
 
 def test_training_stops_when_validation_no_longer_improves(monkeypatch):
-    stuck = Schedule(0.0, cycle=False, batches=50, epochs=500)
+    stuck = TrainingSchedule(0.0, cycle=False, batches=50, epochs=500)
     monkeypatch.setitem(published_recipe.SCHEDULES, "published", stuck)
     losses = train_published(BVALS, Recipe(schedule="published")).settings["validation_loss"]
     assert len(losses) == np.argmin(losses) + 1 + PATIENCE < 500

@@ -210,7 +210,7 @@ def test_the_sweep_computes_what_was_trained(truth):
     reader = Reader(voxel_fit(scanned(truth, np.random.default_rng(6)), mask, robust=False))
     planes = [None, *map(reader.read, range(reader.count)), None]
     parts = [reader.describe(planes[i], (planes[i - 1], planes[i + 1])) for i in (1, 2, 4)]
-    inputs = network.Inputs(*map(np.concatenate, zip(*parts, strict=True)))
+    inputs = network.VoxelInputs(*map(np.concatenate, zip(*parts, strict=True)))
     weights = network.shipped()[0]
     steps = steps_of(np.moveaxis(mask, 2, 0))
     whole = keep_spots(network.forward(np, weights, inputs, steps), inputs, steps[2:])

@@ -9,7 +9,7 @@ from ivim_bnnet.methods import flags
 from ivim_bnnet.physics.model import Model, Role
 from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 
 class Caveat(enum.IntEnum):
@@ -26,7 +26,7 @@ class Caveat(enum.IntEnum):
         return ("", "interval ends at a bound", "at a bound", "not determined")[self]
 
 
-def caveats(fit: Fit, at: Any) -> dict[str, np.ndarray]:
+def caveats(fit: FitData, at: Any) -> dict[str, np.ndarray]:
     """For each parameter, the Caveat of each of the voxels `at`."""
     found, flagged = {}, _undetermined(fit, at)
     for (name, span), bound in zip(fit.prior.items(), _at_bound(fit, at), strict=True):
@@ -51,7 +51,7 @@ def ends_at_bounds(span: Range, low: Any, high: Any) -> tuple[Any, Any]:
     return low - bottom <= near, top - high <= near
 
 
-def held_by_prior(fit: Fit, at: Any) -> dict[str, np.ndarray]:
+def held_by_prior(fit: FitData, at: Any) -> dict[str, np.ndarray]:
     """For each parameter, where a wider range would give another value.
 
     That is not so for a fraction or a kurtosis of 0, which tissue can have, nor for a perfusion
@@ -78,11 +78,11 @@ def status_words(model: Model, status: int) -> str:
     return Status(status).meaning.replace("D*", perfusion_label(model))
 
 
-def _vague(fit: Fit, name: str, at: Any) -> np.ndarray:
+def _vague(fit: FitData, name: str, at: Any) -> np.ndarray:
     return fit.std[name][at] > flags.vague(fit.prior[name]) * fit.estimate[name][at]
 
 
-def _at_bound(fit: Fit, at: Any) -> list[np.ndarray]:
+def _at_bound(fit: FitData, at: Any) -> list[np.ndarray]:
     """For each parameter."""
     flagged = fit.status[at] & int(Status.AT_BOUND) != 0
     posterior = fit.settings.definition.posterior
@@ -93,7 +93,7 @@ def _at_bound(fit: Fit, at: Any) -> list[np.ndarray]:
         ]
 
 
-def _undetermined(fit: Fit, at: Any) -> dict[str, np.ndarray]:
+def _undetermined(fit: FitData, at: Any) -> dict[str, np.ndarray]:
     """One bit serves all the perfusion rates. It goes to each of them if no std tells which."""
     flagged = fit.status[at] & int(Status.DSTAR_UNDETERMINED) != 0
     vague = {name: _vague(fit, name, at) for name in fit.model.named(Role.PERFUSION)}

@@ -5,14 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.corrections import Dropouts, MeasuredNoise, Missing, Motion, Neighbours
+from ivim_bnnet.corrections import Dropouts, Evidence, MeasuredNoise, Missing, Motion, Neighbours
 from ivim_bnnet.formatting import count, number, numbered, percent
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 # Noise alone has a few samples in a thousand left out of some slice. Fewer name no volume.
 PATCH = 0.01
+_FEW = 1e-3  # of the samples
 _LITTLE_GAIN = 0.9  # a std that falls by less than a tenth
 ANISOTROPY = "Anisotropy was taken out of the samples, so that D is the mean diffusivity."
+_KINDS = {
+    None: "Motion",
+    "rigid": "Rigid motion",
+    "affine": "Motion with shear or stretch, as from eddy currents,",
+    "slices": "Motion of single slices",
+    "deformable": "Motion that deforms the body, such as breathing,",
+}
 
 
 class Loss(NamedTuple):
@@ -24,12 +32,12 @@ class Loss(NamedTuple):
     deepest: float  # 0 if it was not measured
 
 
-def nouns(fit: Fit) -> tuple[str, str]:
+def nouns(fit: FitData) -> tuple[str, str]:
     """What is fitted, and what it is measured in: a table has neither voxels nor volumes."""
     return ("voxel", "volume") if fit.status.ndim > 1 else ("curve", "sample")
 
 
-def volume_numbers(fit: Fit) -> np.ndarray:
+def volume_numbers(fit: FitData) -> np.ndarray:
     """The number that each fitted volume has in the input."""
     return np.flatnonzero(fit.used) if fit.scan is None else fit.scan.volumes
 
@@ -45,13 +53,13 @@ def losses(dropouts: Dropouts) -> list[Loss]:
     return found
 
 
-def what_was_done(fit: Fit) -> list[str]:
+def what_was_done(fit: FitData) -> list[str]:
     """A sentence or two for each stage that ran."""
     found, numbers = fit.corrections, volume_numbers(fit)
     return [
         *(_missing(found.missing) if found.missing else ()),
         *(_dropouts(found.dropouts, numbers) if found.dropouts else ()),
-        *(_motion(found.motion, numbers) if found.motion else ()),
+        *(_motion(found.motion, found.evidence.get("motion"), numbers) if found.motion else ()),
         *(_noise(found.noise, fit) if found.noise else ()),
         *([ANISOTROPY] if found.anisotropy else ()),
         *(_neighbours(found.neighbours, fit) if found.neighbours else ()),
@@ -71,6 +79,8 @@ def _missing(missing: Missing) -> Iterator[str]:
 
 def _dropouts(dropouts: Dropouts, numbers: np.ndarray) -> Iterator[str]:
     found, share = losses(dropouts), percent(dropouts.share)
+    if dropouts.bright >= _FEW:
+        yield f"Of the samples in tissue, {percent(dropouts.bright)} were too bright, and left out."
     if not found:
         stray = f" Of the samples in tissue, {share} lay too low and were left out."
         yield "No signal dropouts were found." + (stray if dropouts.share else "")
@@ -89,21 +99,25 @@ def _dropouts(dropouts: Dropouts, numbers: np.ndarray) -> Iterator[str]:
     )
 
 
-def _motion(motion: Motion, numbers: np.ndarray) -> Iterator[str]:
+def _motion(motion: Motion, evidence: Evidence | None, numbers: np.ndarray) -> Iterator[str]:
     if not motion.corrected:
-        yield "No motion worth correcting was found, so the volumes were not moved."
+        found = "No motion worth correcting was found"
+        if evidence and evidence.shown:
+            found = "The scan shows signs of motion, but registration did not make it fit better"
+        yield f"{found}, so the volumes were not moved."
         return
     moved = np.array(motion.displacement_mm)
     place = (
         "mean position" if motion.reference is None else f"position of volume {motion.reference}"
     )
     yield (
-        f"Motion was corrected to the {place}: the median volume was {np.median(moved):.1f} mm "
+        f"{_KINDS[motion.kind]} was corrected to the {place}: "
+        f"the median volume was {np.median(moved):.1f} mm "
         f"from it, and volume {numbers[moved.argmax()]} the furthest, at {moved.max():.1f} mm."
     )
 
 
-def _noise(noise: MeasuredNoise, fit: Fit) -> Iterator[str]:
+def _noise(noise: MeasuredNoise, fit: FitData) -> Iterator[str]:
     if noise.drift:
         change = f"{'rose' if noise.drift > 0 else 'fell'} by {percent(abs(noise.drift))}"
         yield f"The signal {change} from the first volume to the last; this drift was removed."
@@ -111,15 +125,19 @@ def _noise(noise: MeasuredNoise, fit: Fit) -> Iterator[str]:
         return
     least, most = (number(noise.sigma * end(noise.levels), 2) for end in (min, max))
     size = f"about {most}" if least == most else f"{least} to {most}, depending on the volume"
-    yield f"Thermal noise was measured from the scan: σ is {size}."
+    source = "given" if noise.sigma_given else "measured from the scan"
+    yield f"Thermal noise was {source}: σ is {size}."
     modelled = fit.settings.definition.posterior and fit.noise == "rician"
     floor = f"{noise.floor:.1f} σ"
     use = "The fit allows for it" if modelled else "This fit does not allow for it"
     if noise.floor_from == "air":
         coils = count(max(round(noise.coils), 1), "effective coil")
         yield f"The noise floor was measured in air: {floor} ({coils}). {use}."
+    elif noise.floor_from == "given":
+        yield f"The noise floor was taken to be {floor}. {use}."
     elif noise.floor_from == "tissue":
         doubt = ", and the intervals for its uncertainty" if modelled else ""
+        floor += f" ± {percent(noise.floor_error)}" if noise.floor_error else ""
         yield (
             f"With no air to use, the noise floor ({floor}) was estimated in tissue. {use}{doubt}."
         )
@@ -130,7 +148,7 @@ def _noise(noise: MeasuredNoise, fit: Fit) -> Iterator[str]:
         yield f"Neighbouring voxels share errors of {percent(noise.shared)} of the signal{held}."
 
 
-def _neighbours(neighbours: Neighbours, fit: Fit) -> Iterator[str]:
+def _neighbours(neighbours: Neighbours, fit: FitData) -> Iterator[str]:
     gain = neighbours.gain
     gains = {q.label: gain[q.name] for q in fit.model.shown[:-1] if q.name in gain}
     clear = [f"{label} by {percent(1 - x)}" for label, x in gains.items() if x < _LITTLE_GAIN]

@@ -10,7 +10,7 @@ from ivim_bnnet.analysis.caveats import held_by_prior, perfusion_label
 from ivim_bnnet.analysis.narrative import nouns, volume_numbers, what_was_done
 from ivim_bnnet.formatting import number, percent
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 VERDICTS = {"usable": "Usable", "doubtful": "Usable with care", "unusable": "Not usable"}
 
@@ -25,7 +25,7 @@ _MUCH_CLIPPED = 0.01
 _LARGE_MOTION = 5.0
 
 
-def summarise(fit: Fit, warnings: Sequence[str] = ()) -> dict[str, Any]:
+def summarise(fit: FitData, warnings: Sequence[str] = ()) -> dict[str, Any]:
     """The verdict, its reasons, what was `done` and the scan's main figures, as values for JSON.
 
     Shares and medians are over the voxels with signal; None stands for no value.
@@ -58,7 +58,7 @@ def summarise(fit: Fit, warnings: Sequence[str] = ()) -> dict[str, Any]:
     return {"verdict": verdict, "doubts": doubts, "done": what_was_done(fit), **figures}
 
 
-def _unweighted(fit: Fit, at: np.ndarray) -> np.ndarray:
+def _unweighted(fit: FitData, at: np.ndarray) -> np.ndarray:
     """The signal at b = 0 and the shortest echo time. S0 may be that of an echo time of 0."""
     if not fit.model.columns:
         return fit.estimate["S0"][at]
@@ -73,7 +73,7 @@ def _median(values: np.ndarray) -> float | None:
     return float(np.median(values)) if values.size else None
 
 
-def _findings(fit: Fit, figures: dict[str, Any]) -> tuple[list[str], list[str]]:
+def _findings(fit: FitData, figures: dict[str, Any]) -> tuple[list[str], list[str]]:
     """What makes the scan unusable, and what calls for care."""
     noun, part = nouns(fit)
     if not figures["voxels"]:
@@ -110,7 +110,7 @@ def _findings(fit: Fit, figures: dict[str, Any]) -> tuple[list[str], list[str]]:
     return faults, doubts
 
 
-def _of_stages(fit: Fit) -> Iterator[str]:
+def _of_stages(fit: FitData) -> Iterator[str]:
     """What the whole-scan stages found and could not wholly mend."""
     found = fit.corrections
     if found.noise and found.noise.denoised:
@@ -118,7 +118,13 @@ def _of_stages(fit: Fit) -> Iterator[str]:
             "The scan seems to have been denoised, so its noise cannot be measured: the intervals "
             "are too narrow, and not calibrated. Fit the original scan instead."
         )
-    lost = found.dropouts.share if found.dropouts else 0
+    if (motion := found.evidence.get("motion")) and motion.shown and not motion.applied:
+        yield "The scan moved, and this was not corrected: " + (
+            "registration did not make it fit better. Take care at borders."
+            if found.motion
+            else "motion correction was off. Fit it with --motion."
+        )
+    lost = found.dropouts.share + found.dropouts.bright if found.dropouts else 0
     if missing := found.missing:
         lost += missing.absent + missing.clipped + missing.thresholded
         if missing.clipped > _MUCH_CLIPPED:

@@ -12,7 +12,7 @@ from ivim_bnnet.physics.phantom import REGIONS, Phantom
 from ivim_bnnet.workflows.scan.options import ScanOptions
 
 if TYPE_CHECKING:
-    from ivim_bnnet.result import Fit
+    from ivim_bnnet.fit import Fit
 
 TITLE = "Demo: a simulated abdomen"
 SHAPE = (80, 80, 14)
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _comparison(before: "Fit", after: "Fit", phantom: Phantom) -> str:
-    from ivim_bnnet.analysis.accuracy import score
+    from ivim_bnnet.workflows.accuracy import score
 
     parameters, organs = after.model.parameters, phantom.labels > 0
     scale = {p.name: 1e3 if p.unit == "mm²/s" else 1 for p in parameters}

@@ -25,6 +25,13 @@ def _prior(given: str) -> str | Path:
     return given if given in NAMED else Path(given)
 
 
+def _number_or_path(given: str) -> float | Path:
+    try:
+        return float(given)
+    except ValueError:
+        return Path(given)
+
+
 def _volumes(given: str) -> list[int]:
     volumes: list[int] = []
     for word in re.findall(r"[^\s,;]+", given):
@@ -46,7 +53,10 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "metavar": "{broad,paper,FILE.toml}",
         "help": "the parameters' ranges (default: broad, or paper for the published networks)",
     },
-    "noise": {"choices": NOISES, "help": "auto is rician unless a sample is negative"},
+    "noise": {
+        "choices": NOISES,
+        "help": "auto is rician, with a floor, unless the noise runs through zero",
+    },
     "level": {"type": float, "metavar": "P", "help": "the probability between low and high"},
     "network": {
         "metavar": "FILE",
@@ -76,7 +86,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         }
         for name, text in (
             ("robust", "measure noise and floor from the scan, and leave out signal dropouts"),
-            ("motion", "correct breathing, where the scan shows it"),
+            ("motion", "correct head motion, eddy currents and breathing, where the scan shows it"),
             ("spatial", "halve the error with neighbouring voxels"),
         )
     },
@@ -84,6 +94,21 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "type": int,
         "metavar": "N",
         "help": "give the maps this volume's position, counting from 0 (default: the mean)",
+    },
+    "noise_map": {
+        "type": _number_or_path,
+        "metavar": "FILE",
+        "help": "your own sigma, as a number or an image on any grid (default: measured)",
+    },
+    "floor": {
+        "type": float,
+        "metavar": "X",
+        "help": "the mean magnitude at zero signal over sigma (default: measured)",
+    },
+    "b_scale": {
+        "type": _number_or_path,
+        "metavar": "FILE",
+        "help": "an image of the true b-value over the listed one, for gradient non-linearity",
     },
 }
 
@@ -156,8 +181,11 @@ def add_fit_options(parser: argparse.ArgumentParser) -> None:
 
 def fit_options(args: argparse.Namespace) -> ScanOptions:
     """The choices made with the options of `add_fit_options`."""
+    from ivim_bnnet.io.voxel_maps import with_maps_read
+
+    chosen = {field.name: getattr(args, field.name) for field in fields(Settings)}
     return ScanOptions(
-        settings=Settings(**{field.name: getattr(args, field.name) for field in fields(Settings)}),
+        settings=Settings(**with_maps_read(chosen)),
         checks=not args.no_checks,
         exclude_volumes=args.exclude_volumes,
         report=not args.no_report,

@@ -26,7 +26,7 @@ ELU_REACH, ELU_STEP_BITS = 8, 8  # the table covers -8 to 0 in steps of 2**-8
 MAX_WEIGHTS = 2**22  # most of the block RAM of a VU13P
 
 
-class Layer(NamedTuple):
+class FixedLayer(NamedTuple):
     """The pre-activation is `(weights @ x >> shift) + biases >> GUARD_BITS`."""
 
     weights: np.ndarray  # (4, outputs, inputs)
@@ -42,7 +42,7 @@ class FixedNetwork:
     source: Network
     seed: int
     masks: np.ndarray  # (passes, dropout layers, 4, width): the software's bank
-    layers: list[Layer]
+    layers: list[FixedLayer]
     input_fraction: int
     hidden_fraction: int
     output_fractions: np.ndarray  # of D, f, D* and S0
@@ -158,7 +158,7 @@ def _largest_activation(folded: published.Folded, masks: np.ndarray, bvals: np.n
     return largest
 
 
-def _layer(weights: np.ndarray, biases: np.ndarray, given: int, wanted: int) -> Layer:
+def _layer(weights: np.ndarray, biases: np.ndarray, given: int, wanted: int) -> FixedLayer:
     largest = np.abs(weights).max()
     fraction = _fraction(largest, WEIGHT_BITS)
     shift = given + fraction - wanted - GUARD_BITS
@@ -169,7 +169,7 @@ def _layer(weights: np.ndarray, biases: np.ndarray, given: int, wanted: int) -> 
         )
     # Half a step makes up for the shifts, which round down.
     biases = (biases.astype(float) * 2.0**wanted + 0.5) * 2**GUARD_BITS
-    return Layer(rounded(weights * 2.0**fraction), rounded(biases), fraction, shift)
+    return FixedLayer(rounded(weights * 2.0**fraction), rounded(biases), fraction, shift)
 
 
 def _elu_table(fraction: int, shift: int) -> np.ndarray:

@@ -10,8 +10,8 @@ from ivim_bnnet.fpga.formats import (
     GUARD_BITS,
     LARGEST_VALUE,
     OFFSET_BITS,
+    FixedLayer,
     FixedNetwork,
-    Layer,
     rounded,
 )
 from ivim_bnnet.networks.published import network as published
@@ -109,7 +109,7 @@ def _words(fixed: FixedNetwork, samples: np.ndarray) -> np.ndarray:
     return words.T
 
 
-def _linear(layer: Layer, x: np.ndarray) -> np.ndarray:
+def _linear(layer: FixedLayer, x: np.ndarray) -> np.ndarray:
     # float64 holds these sums exactly, and has BLAS.
     sums = (layer.weights.astype(float) @ x.astype(float)).astype(np.int64)
     return (sums >> layer.shift) + layer.biases[..., None] >> GUARD_BITS

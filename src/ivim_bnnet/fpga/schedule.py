@@ -25,7 +25,7 @@ SWEEP_START = 4  # and what it needs beyond that, once a pass
 WORD_PERIOD = 5  # between two words of the output stream
 
 
-class Job(NamedTuple):
+class LayerJob(NamedTuple):
     """One layer of one sub-network in one pass: a dot product for each of its rows."""
 
     first_row: int  # in `Schedule.rows`
@@ -42,7 +42,7 @@ class Schedule:
 
     lanes: int
     group: int
-    jobs: list[Job]
+    jobs: list[LayerJob]
     rows: np.ndarray  # lists of neurons
     columns: np.ndarray  # lists of the units that a pass keeps
     neurons: dict[str, np.ndarray]  # what the gateware looks up for each neuron
@@ -99,10 +99,10 @@ def make_schedule(fixed: FixedNetwork, lanes: int | None = None) -> Schedule:
         if step.layer == last:
             ready = max(ready, swept)
         if ready > now:
-            jobs.append(Job(0, 1, 0, 0, max(ready - now, shortest), writes=False))
+            jobs.append(LayerJob(0, 1, 0, 0, max(ready - now, shortest), writes=False))
             now += jobs[-1].period
         neurons = 4 * width * step.layer + step.subnetwork * (width if step.layer < last else 1)
-        job = Job(
+        job = LayerJob(
             first_row=rows.start_of(neurons + step.rows),
             rows=step.rows.size,
             first_column=columns.start_of(step.columns),

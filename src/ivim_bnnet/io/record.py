@@ -14,13 +14,13 @@ import numpy as np
 from ivim_bnnet.corrections import Corrections
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.folder import read_json, write_json
-from ivim_bnnet.methods.settings import STAGES, Settings
+from ivim_bnnet.methods.settings import MAPS, STAGES, Settings
 from ivim_bnnet.physics.model import S0
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 FORMAT_VERSION = 1
 _NO_LIMIT = 1e9  # JSON has no infinity
@@ -64,7 +64,9 @@ class Record:
     given: Columns | None = None  # `Fit.acquisition`, with the volumes above `max_b`
     used: list[bool] | None = None  # which of those were fitted
     shape: list[int] | None = None
-    fingerprint: list[float] | None = None
+    fingerprint: list[float] | None = None  # of the samples as they were fitted
+    input_fingerprint: list[float] | None = None  # and as they were given
+    checksums: dict[str, int] = field(default_factory=dict)  # of the maps' values
     corrections: Corrections = Corrections()
     status_bits: dict[str, dict[str, Any]]
     correlation_pairs: list[list[str]]
@@ -75,8 +77,9 @@ class Record:
     study: StudyEntry | None = None
 
     def fit_settings(self) -> Settings:
-        """As they were. Those that were not used have their defaults."""
+        """As they were. Those that were not used have their defaults, as do maps in files."""
         known = {f.name: self.settings.get(f.name) for f in fields(Settings)}
+        known |= {name: None for name in MAPS if isinstance(known[name], str)}
         settings = Settings(**{name: x for name, x in known.items() if x is not None})
         prior: Any = Prior(**self.prior) if settings.prior == "custom" else settings.prior
         max_b = math.inf if settings.max_b == _NO_LIMIT else settings.max_b
@@ -88,7 +91,7 @@ class Record:
         )
 
 
-def make_record(fit: Fit, summary: dict[str, Any], title: str, regions: bool = False) -> Record:
+def make_record(fit: FitData, summary: dict[str, Any], title: str, regions: bool = False) -> Record:
     """The record of a fit that still has its scan, without `files`."""
     scan = fit.samples
     packages = {name: version(name) for name in ("ivim-bnnet", "jax", "numpy", "nibabel")}
@@ -121,6 +124,7 @@ def make_record(fit: Fit, summary: dict[str, Any], title: str, regions: bool = F
         used=fit.used.tolist(),
         shape=list(fit.status.shape),
         fingerprint=fingerprint(fit).tolist(),
+        input_fingerprint=plain(scan.fingerprint),
         corrections=fit.corrections,
         status_bits={str(int(b)): {"name": b.name, "meaning": b.meaning} for b in Status},
         correlation_pairs=[list(pair) for pair in fit.pair_names],
@@ -140,12 +144,13 @@ def describe_settings(settings: Settings, regions: bool) -> dict[str, Any]:
         **vars(settings),
         "prior": prior if isinstance(prior, str) else "custom",
         "network": None if network is None else Path(network).name,
+        **{name: getattr(settings, name) and getattr(settings, name).described for name in MAPS},
         "max_b": min(settings.max_b or get_model(settings.model).max_b, _NO_LIMIT),
     }
     return plain({name: value if name in used else None for name, value in values.items()})
 
 
-def witnesses(fit: Fit) -> np.ndarray:
+def witnesses(fit: FitData) -> np.ndarray:
     """A mask of a few voxels with signal, from all over the scan."""
     found = np.flatnonzero(fit.has_signal if fit.has_signal.any() else np.ones_like(fit.status))
     chosen = np.zeros(fit.status.size, bool)
@@ -153,7 +158,7 @@ def witnesses(fit: Fit) -> np.ndarray:
     return chosen.reshape(fit.status.shape)
 
 
-def fingerprint(fit: Fit) -> np.ndarray:
+def fingerprint(fit: FitData) -> np.ndarray:
     """A mean of each volume, which tells scans apart and, unlike a digest, survives rounding."""
     samples = np.nan_to_num(fit.samples.data[witnesses(fit)].astype(float), posinf=0, neginf=0)
     weights = np.arange(1, len(samples) + 1)  # so that the voxels' order counts

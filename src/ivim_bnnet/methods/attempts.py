@@ -31,6 +31,7 @@ def escalate(condense: Condenser, attempts: Sequence[Attempt], samples: Samples)
         retried, new_quality = attempt.run(design, curves.map(itemgetter((..., pending))))
         better = new_quality >= quality[pending]
         for whole, part in zip((*results, quality), (*retried, new_quality), strict=True):
-            whole[..., pending[better]] = part[..., better]
+            if whole is not None:
+                whole[..., pending[better]] = part[..., better]
         pending = pending[quality[pending] < attempt.enough]
     return results

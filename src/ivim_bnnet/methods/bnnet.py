@@ -19,7 +19,6 @@ from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.outputs import to_voxels
 from ivim_bnnet.networks.calibrated import inputs, proposal, store
 from ivim_bnnet.networks.file import Network, alignment
-from ivim_bnnet.numerics import traces
 from ivim_bnnet.numerics.backend import block_size, in_blocks, once, tiled
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Condenser, Design, make_condenser
@@ -32,7 +31,6 @@ from ivim_bnnet.runtime import cores
 
 Array = jax.Array
 Proposed = tuple[proposal.Proposal, inputs.Frame | None]
-traces.returned(proposal.Proposal, inputs.Frame)
 
 ENOUGH = 32  # effective sample size: the mean is then within about 0.15 std of the exact one
 
@@ -65,7 +63,7 @@ def prepare(problem: Problem) -> Solver:
         with ThreadPoolExecutor(1) as pool:
             if len(samples.signals) >= 1000:
                 with suppress(IndexError):
-                    pool.submit(escalate, condense, [untried.pop()], samples.first())
+                    pool.submit(escalate, condense, [untried.pop()], samples.where(lambda x: x[:1]))
             return escalate(condense, attempts, samples)
 
     return Solver(solve, bayes.INTERVAL, calibrated=True, details=details)
@@ -141,7 +139,7 @@ def _weigh(bank: _Bank, design: Design, voxels: tuple[Curves, Proposed]) -> tupl
     if frame is not None:
         peak, axes = jax.tree.map(lambda x: x[0, :, None], frame)
         latent = [z + dot([row[i] for row in axes[i:]], latent[i:]) for i, z in enumerate(peak)]
-    rarity = once(jnp.exp(-proposal.log_student(list(bank.points[:-1]), bank.dof)))
-    draws = weigh(design, curves, latent, rarity * stretch)
+    inverse_density = once(jnp.exp(-proposal.log_student(list(bank.points[:-1]), bank.dof)))
+    draws = weigh(design, curves, latent, inverse_density * stretch)
     summary = summarise(design, curves, draws, bank.points[-1], bank.level)
     return to_voxels(design, curves, summary, posterior=True), draws.effective

@@ -1,14 +1,15 @@
 """Fit the voxels of a scan in chunks, on all cores. What cannot be fitted is set aside."""
 
 import math
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from ivim_bnnet.methods.contract import Solver, Voxels
 from ivim_bnnet.numerics.sums import Samples
-from ivim_bnnet.physics.noise import Noise
+from ivim_bnnet.physics.noise import Edges, Noise
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.runtime import cores, on_all_cores
 from ivim_bnnet.scan import Scan
@@ -17,7 +18,7 @@ CHUNK = 65536
 _TINY = np.finfo(np.float32).tiny
 
 
-class Table(NamedTuple):
+class VoxelTable(NamedTuple):
     """A scan with a row for each voxel, numbered in the data's own order, which saves a copy."""
 
     scan: Scan
@@ -25,21 +26,31 @@ class Table(NamedTuple):
     data: np.ndarray
     weights: np.ndarray | None
     noise: Noise | None
+    edges: Edges | None
+    b_scale: np.ndarray | None
 
     @classmethod
-    def of(cls, scan: Scan) -> "Table":
+    def of(cls, scan: Scan) -> "VoxelTable":
         order: Literal["C", "F"] = "F" if np.isfortran(scan.data) else "C"
-        shape = (-1, len(scan.acquisition))
-        weights = None if scan.weights is None else scan.weights.reshape(shape, order=order)
-        noise = scan.noise and scan.noise.where(lambda x: x.reshape(-1, order=order))
-        return cls(scan, order, scan.data.reshape(shape, order=order), weights, noise)
+
+        def flat(array: Any) -> Any:
+            rest = () if array is None else array.shape[len(scan.shape) :]
+            return None if array is None else array.reshape((-1, *rest), order=order)
+
+        noise, edges = scan.noise and scan.noise.where(flat), scan.edges and scan.edges.where(flat)
+        return cls(
+            scan, order, flat(scan.data), flat(scan.weights), noise, edges, flat(scan.b_scale)
+        )
 
     def take(self, rows: np.ndarray) -> Samples:
         """The samples of rising `rows`. One that is not finite has the value and the weight 0."""
+        take = partial(_rows, rows=rows)
+        samples = Samples(self.data, self.weights, self.noise, None, self.b_scale).where(take)
         with np.errstate(over="ignore", invalid="ignore"):
-            signals = _rows(self.data, rows).astype(np.float32, copy=False)
+            signals, weights = samples.signals.astype(np.float32, copy=False), samples.weights
             complete = np.isfinite(np.einsum("nv->n", signals)).all()
-        weights = None if self.weights is None else _rows(self.weights, rows)
+        if self.edges is not None and weights is not None:
+            samples = samples._replace(resampling=self.edges.where(take).resampling_error(weights))
         if not complete:
             finite = np.isfinite(signals)
             weights = finite * (np.float32(1) if weights is None else weights)
@@ -47,32 +58,33 @@ class Table(NamedTuple):
         averages = self.scan.acquisition.averages
         if self.noise is None and averages is not None:  # measured noise has them in its levels
             weights = np.float32(averages) * (np.ones_like(signals) if weights is None else weights)
-        return Samples(signals, weights, self.noise and self.noise.where(lambda x: x[rows]))
+        return samples._replace(signals=signals, weights=weights)
 
 
 def fit_in_chunks(
     solver: Solver,
-    table: Table,
+    table: VoxelTable,
     inside: np.ndarray,
     sizes: tuple[int, int],
     chunk: int,
-    progress: bool,
+    done: Callable[[float], object],
+    common: bool = False,
 ) -> tuple[Voxels, np.ndarray]:
     """The results, and the share of samples that count. `sizes` are the number of the model's
-    quantities, and of the distinct volumes that a voxel needs."""
+    quantities, and of the distinct volumes that a voxel needs. `common` keeps that field."""
     quantities, needed = sizes
-    out, kept = _empty(quantities, len(inside)), np.empty(len(inside), np.float32)
+    out, kept = _empty(quantities, len(inside), common), np.empty(len(inside), np.float32)
     repeats = table.scan.acquisition.repeats
     distinct = np.eye(repeats.max() + 1, dtype=np.float32)[repeats]
 
     def work(start: int, stop: int) -> None:
-        for whole in (*out[:-1], kept):
+        for whole in (*out[:6], kept):
             whole[..., start:stop] = np.nan
         out.status[start:stop] = np.where(inside[start:stop], Status.INVALID, Status.OUTSIDE_MASK)
         rows = start + np.flatnonzero(inside[start:stop])
         if not rows.size:
             return
-        signals, weights, _ = samples = table.take(rows)
+        signals, weights, *_ = samples = table.take(rows)
         valid = np.abs(signals[:, 0]) >= _TINY
         valid[~valid] = np.abs(signals[~valid]).max(axis=1) >= _TINY
         kept[rows] = 1
@@ -87,12 +99,12 @@ def fit_in_chunks(
             results = solver.solve(samples if some.all() else table.take(rows[some]))
             where = _compact(rows[some])
             for whole, part in zip(out, results, strict=True):
-                whole[..., where] = part
-        bar.update(len(rows))
+                if whole is not None and part is not None:
+                    whole[..., where] = part
 
-    total, cuts = np.count_nonzero(inside), _cuts(inside, chunk)
-    with tqdm(total=total, desc="Fitting", unit=" voxels", disable=not progress) as bar:
-        on_all_cores(work, cuts, cuts[1:])
+    cuts = _cuts(inside, chunk)
+    done(0.0)
+    on_all_cores(work, cuts, cuts[1:], done=done)
     return out, kept
 
 
@@ -113,13 +125,22 @@ def _compact(indices: np.ndarray) -> slice | np.ndarray:
 def _rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`table[rows]`, read along the table's own memory order."""
     where = _compact(rows)
-    if isinstance(where, slice) or table.strides[0] >= table.strides[1]:
+    if isinstance(where, slice) or table.ndim == 1 or table.strides[0] >= table.strides[1]:
         return table[where]
     return table.T.take(rows, axis=1).T
 
 
-def _empty(quantities: int, voxels: int) -> Voxels:
+def _empty(quantities: int, voxels: int, common: bool) -> Voxels:
     estimate, std, low, high = (np.empty((quantities, voxels), np.float32) for _ in range(4))
     pairs = np.empty((math.comb(quantities, 2), voxels), np.float32)
     sigma, status = np.empty(voxels, np.float32), np.empty(voxels, np.uint8)
-    return Voxels(estimate, std, low, high, pairs, sigma, status)
+    return Voxels(
+        estimate,
+        std,
+        low,
+        high,
+        pairs,
+        sigma,
+        status,
+        np.zeros(std.shape, np.float32) if common else None,
+    )

@@ -39,6 +39,8 @@ class Voxels(NamedTuple):
     pairs: Any  # (P(P-1)/2, voxels): correlations in the order of `np.triu_indices(P, 1)`
     sigma: Any  # (voxels,)
     status: Any  # (voxels,), bits of Status
+    # (P, voxels): the part of `std` from errors that all voxels have in common, if that is known.
+    common: Any = None
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,13 @@ import numpy as np
 
 from ivim_bnnet.methods.contract import Voxels
 from ivim_bnnet.methods.flags import parameter_flags
-from ivim_bnnet.numerics import likelihood, traces
+from ivim_bnnet.numerics import likelihood
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
 from ivim_bnnet.numerics.weighting import Summary
 from ivim_bnnet.physics.status import Status
 
 Array = jax.Array
-traces.returned(Voxels)
 
 
 def to_voxels(design: Design, curves: Curves, summary: Summary, posterior: bool) -> Voxels:
@@ -38,6 +37,7 @@ def to_voxels(design: Design, curves: Curves, summary: Summary, posterior: bool)
         jnp.clip(jnp.stack(pairs), -1, 1),
         jnp.sqrt(summary.variance) * curves.scale,
         status,
+        None if summary.common is None else summary.common * units,
     )
 
 

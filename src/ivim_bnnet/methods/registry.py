@@ -49,6 +49,7 @@ def get_method(name: str) -> Method:
 
 
 _BNNET = "Zhang et al., ISMRM 2023, abstract 3876"
+_POSTERIOR = ("spatial", "noise_map", "floor", "b_scale")
 _PUBLISHED: dict[str, Any] = {
     "prepare": _from("published"),
     "prior_role": "training",
@@ -63,7 +64,7 @@ for _method in (
         _from("bnnet"),
         f"a Monte-Carlo-dropout network (after {_BNNET}) whose {{passes}} passes were weighted by "
         "their posterior probability",
-        ("noise", "level", "network", "seed", "passes", "spatial"),
+        ("noise", "level", "network", "seed", "passes", *_POSTERIOR),
         prior_role="prior",
         network="calibrated",
         posterior=True,
@@ -89,11 +90,13 @@ for _method in (
         "bayes",
         _from("bayes"),
         "Bayesian inference",
-        ("noise", "level", "seed", "spatial"),
+        ("noise", "level", "seed", *_POSTERIOR),
         prior_role="prior",
         posterior=True,
     ),
-    Method("lsq", _from("lsq"), "bounded non-linear least squares", ("level",)),
+    Method(
+        "lsq", _from("lsq"), "bounded non-linear least squares", ("level", "noise_map", "b_scale")
+    ),
     Method(
         "segmented",
         _from("segmented"),

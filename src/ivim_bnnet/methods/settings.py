@@ -12,9 +12,14 @@ from ivim_bnnet.methods.registry import Method, get_method
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import PriorLike
 from ivim_bnnet.physics.protocol import MAX_VOLUMES
+from ivim_bnnet.scan import Scan
+from ivim_bnnet.voxel_map import VoxelMap
 
 NOISES = ("auto", "rician", "gaussian")
 STAGES = ("robust", "motion", "spatial")
+MAPS = ("noise_map", "b_scale")
+_MOST_FLOOR = 50.0  # sigmas: 64 coils have 11.3, and 16 averages of them 45
+_B_SCALES = (0.25, 4.0)  # gradients are off by tens of percent at most
 _ALWAYS_READ = ("method", "model", "prior", "max_b", "uncertain_percentile", "robust", "motion")
 
 
@@ -38,6 +43,10 @@ class Settings:
     motion: bool | None = None
     spatial: bool | None = None  # None: off, since its intervals do not hold on every kind of scan
     reference: int | None = None  # the volume whose position the maps have; None: the mean
+    # What the user knows of the scan. A map becomes a VoxelMap.
+    noise_map: Any = None
+    floor: float | None = None
+    b_scale: Any = None
 
     def __post_init__(self) -> None:
         method = self.definition
@@ -62,6 +71,31 @@ class Settings:
             self._require("reference", Integral, 0, MAX_VOLUMES - 1)
             if not self._wants("motion"):
                 raise InputError("--reference is a position for motion correction. Add --motion.")
+        self._check_given()
+
+    def _check_given(self) -> None:
+        for name in (*MAPS, "floor"):
+            if getattr(self, name) is not None and name not in self.definition.reads:
+                option = "--" + name.replace("_", "-")
+                raise InputError(f"The {self.method} method makes no use of {option}.")
+        for name in MAPS:
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, VoxelMap.of(given, name))
+        if self.floor is not None:
+            self._require("floor", Real, 0, _MOST_FLOOR)
+            if self.floor and self.noise == "gaussian":
+                raise InputError("Gaussian noise has no floor. Leave out --floor or --noise.")
+        low, high = _B_SCALES
+        if self.b_scale and not low <= np.median(self.b_scale.values) <= high:
+            raise InputError(
+                f"b_scale is the true b-value over the listed one, and so about 1, not "
+                f"{np.median(self.b_scale.values):g}."
+            )
+
+    def map_on(self, scan: Scan, name: str) -> np.ndarray | None:
+        """One of MAPS, for the voxels of `scan`."""
+        given = getattr(self, name)
+        return None if given is None else given.on(scan)
 
     def _require(self, name: str, kind: type, low: float, high: float) -> None:
         value = getattr(self, name)

@@ -17,7 +17,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.numerics.traces import is_ours, traced_once
 from ivim_bnnet.runtime import cache_folder
 
 # XLA would otherwise repeat a cheap computation inside each of its users, which also keeps them
@@ -86,6 +85,16 @@ def _drop_damaged(folder: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
+@functools.cache
+def _known(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
+    """Those that this release of XLA accepts. They come and go, and only buy speed."""
+    try:
+        jax.jit(lambda: 0, compiler_options=dict(options)).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return tuple(each for each in options if len(options) > 1 and _known((each,)))
+    return options
+
+
 @functools.lru_cache(_KEPT)
 def _compiled(function: Callable[..., Any], options: tuple, static: tuple, *_: Any) -> Any:
     # A function of its own for each shape: JAX frees what it compiled when that is dropped.
@@ -100,7 +109,7 @@ def _kernel(
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        chosen = tuple(options.items()) if on_cpu() else ()
+        chosen = _known(tuple(options.items())) if on_cpu() else ()
         leaves, structure = jax.tree.flatten(arguments)
         shapes = [getattr(leaf, "shape", ()) for leaf in leaves]
         with _compiling:  # so that threads share one compilation
@@ -151,13 +160,7 @@ class Tiled:
             blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], size), x.dtype), shapes)
             return jax.lax.fori_loop(0, (count + tile - 1) // tile, fill, blank)
 
-        @functools.wraps(function)
-        def from_trace(shared: tuple, block: Any, count: jax.Array) -> Any:
-            if is_ours(function) and all(getattr(x, "is_ours", True) for x in shared):
-                return traced_once(run_block, shared, block, count)
-            return run_block(shared, block, count)
-
-        self._compiled = fused_kernel(from_trace)
+        self._compiled = fused_kernel(run_block)
 
     def __call__(self, *arguments: Any) -> Any:
         *shared, voxels = arguments

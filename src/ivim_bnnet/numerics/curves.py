@@ -1,5 +1,6 @@
 """A voxel's samples condensed to what a fit needs, and the noise that goes with them."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,11 @@ from ivim_bnnet.arrays import single
 from ivim_bnnet.numerics.nodes import Nodes
 from ivim_bnnet.numerics.sums import Samples, Sums, fill, tally, times
 from ivim_bnnet.physics import magnitude
+from ivim_bnnet.physics.noise import resampling_variance
 
 POOR_FIT_CHANCE = 1e-3  # how often a correct model is flagged
 _BLOCK = 8192  # voxels whose samples stay in the processor's cache
+_EMPTY, _ROUNDING = 1e4, 1e-7  # the largest and the least sigma, over a curve's length
 _RICIAN_FLOOR = (np.pi / 2) ** 0.5
 
 
@@ -28,7 +31,15 @@ class Curves(NamedTuple):
     faint: Any  # a smaller `first` than this may be noise alone
     mean_variance: Any  # the samples' mean variance over sigma²: below 1 near the floor
     floor: Any = None  # at each node, over the true signal at the first
-    sway: Any = None  # what a floor that is one std higher adds to each mean
+    # What one standard deviation of an error that all voxels have in common adds to each mean.
+    floor_shift: Any = None
+    resampling_shift: Any = None
+    b_scale: Any = None
+
+    @property
+    def shifts(self) -> list[Any]:
+        """Those that apply."""
+        return [x for x in (self.floor_shift, self.resampling_shift) if x is not None]
 
     def map(self, change: Any) -> "Curves":
         """With `change` applied to each array."""
@@ -54,9 +65,7 @@ def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int = 0) -> Curv
             part = x[start : start + size]
             return part[np.arange(size + -size % 64) % size] if size % 64 else part
 
-        weights = None if samples.weights is None else cut(samples.weights)
-        block = Samples(cut(samples.signals), weights, samples.noise and samples.noise.where(cut))
-        parts.append(_condense(nodes, block, floor))
+        parts.append(_condense(nodes, samples.where(cut), floor))
 
     def join(*each: np.ndarray | None) -> np.ndarray | None:
         if each[0] is None:
@@ -77,7 +86,10 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
     least = single(np.where(volumes > nodes.unknowns, 1e-5, 5e-3 if noise is None else 1e-5) ** 2)
     within = sums.squares.sum(axis=0) + least
     means, smooth, variance = _smooth(nodes, sums, within)
-    sway = level = None
+    floor_shift = level = None
+    resampling = (
+        None if samples.resampling is None else _resampling(nodes, samples.resampling, scale)
+    )
     shape = magnitude.coils(1.0 if noise is None else noise.coils)
     if noise is None:
         relative = np.ones_like(sums.weight)
@@ -87,16 +99,22 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
         rest, known = within / mean_variance, 0.0
         faint = 3 * np.sqrt(variance)  # pure magnitude noise has a mean of 1.9 times its scatter
     else:
-        sigma = noise.sigma / scale + 1e-7
-        shared = noise.shared_variance(nodes.inputs[0]) * (smooth / sigma) ** 2
-        relative = shared * (sums.weight / np.maximum(sums.number, 1))
+        # A voxel that is all but zero, as outside a resampled mask, must not overflow.
+        noise = noise.over(np.maximum(scale, noise.sigma / _EMPTY))
+        sigma, faint = noise.sigma + np.float32(_ROUNDING), noise.faint
+        noise = replace(
+            noise,
+            sigma=sigma,
+            levels=np.ones(len(smooth)),  # they are in the weights
+            floor=noise.floor * np.float32(floor) + np.float32(_ROUNDING) * floor,
+            floor_levels=_by_node(nodes, noise.floor_levels),
+        )
+        each = sums.weight / np.maximum(sums.number, 1)
+        shared = noise.shared_variance(smooth, nodes.inputs[0])
+        shared += resampling_variance(resampling)
+        relative = (noise.thermal_variance(smooth) + each * shared) / sigma**2
         if floor:
-            level = _by_node(nodes, noise.floor_levels) * (noise.floor / scale) + 1e-7
-            relative += magnitude.variance_at_mean((smooth / level) ** 2, shape)
-            sway = np.float32(noise.floor_doubt / 2) * level**2 / np.maximum(smooth, level)
-        else:
-            relative += 1
-        faint = np.hypot(noise.floor / scale, 2.1 * sigma)  # for one coil, the same as above
+            level, floor_shift = noise.floors, noise.floor_shift(smooth)
         mean_variance, known = np.ones_like(sigma), noise.freedom
         rest = (sums.squares / relative).sum(axis=0) + np.float32(known) * sigma**2 + least
     if level is not None:
@@ -116,7 +134,9 @@ def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
         faint,
         mean_variance * ones,
         None if level is None else level * np.ones_like(nodes.roots)[:, None],
-        sway,
+        floor_shift,
+        resampling,
+        samples.b_scale,
     )
 
 
@@ -139,8 +159,14 @@ def pooled_floor(nodes: Nodes, samples: Samples) -> float:
 
 
 def _by_node(nodes: Nodes, levels: np.ndarray) -> np.ndarray:
-    """(K, 1): the root mean square of (volumes,)."""
-    return single(np.sqrt(nodes.member @ levels**2 / nodes.member.sum(axis=1)))[:, None]
+    """(K,): the root mean square of (volumes,)."""
+    return single(np.sqrt(nodes.member @ levels**2 / nodes.member.sum(axis=1)))
+
+
+def _resampling(nodes: Nodes, errors: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """(K, voxels): their means over each curve's length. None is larger than the curve itself."""
+    means = np.einsum("kv,nv->kn", nodes.member / nodes.member.sum(axis=1)[:, None], errors)
+    return means.clip(-scale, scale) / scale
 
 
 def _smooth(nodes: Nodes, sums: Sums, within: np.ndarray) -> tuple[np.ndarray, ...]:

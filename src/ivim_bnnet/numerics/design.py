@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from ivim_bnnet.numerics import traces
 from ivim_bnnet.numerics.curves import Curves, condense
 from ivim_bnnet.numerics.nodes import Nodes, make_nodes
 from ivim_bnnet.numerics.sums import Samples
@@ -30,12 +29,6 @@ class Design:
     def rows(self) -> int:
         """The number of nodes."""
         return self.inputs.shape[1]
-
-    @property
-    def is_ours(self) -> bool:
-        """False for a model of the user's, whose code may change under the same name."""
-        model = self.model
-        return all(map(traces.is_ours, (model.equation, model.coefficients, model.derive)))
 
     @property
     def size(self) -> int:

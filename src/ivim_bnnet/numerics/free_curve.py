@@ -62,7 +62,7 @@ def signal_modes(acquisition: Acquisition) -> Modes:
 def smooth_curves(acquisition: Acquisition) -> np.ndarray:
     """(volumes, modes): the modes that matter, or none if they would leave no residual."""
     modes = signal_modes(acquisition)
-    count = min(np.count_nonzero(modes.spectrum > MISFIT**2), len(acquisition) - 1)
+    count = min(int(np.sum(modes.spectrum > MISFIT**2)), len(acquisition) - 1)
     return modes.basis[:, : count if count > 2 else 0]
 
 

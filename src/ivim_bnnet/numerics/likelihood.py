@@ -45,14 +45,13 @@ def expected_and_first(
     design: Design, curves: Curves, tissue: Sequence[Array]
 ) -> tuple[Array, Array]:
     """Also the bare signal at the first node."""
-    terms, inputs = (
-        once(list(design.model.coefficients(jnp, *tissue))),
-        design.inputs[..., None, None],
-    )
+    terms = once(list(design.model.coefficients(jnp, *tissue)))
+    inputs = list(design.inputs[..., None, None])
+    if curves.b_scale is not None:
+        inputs[0] = once(inputs[0] * curves.b_scale)
     signal = design.model.equation(quick, *inputs, *terms)
-    first = once(
-        design.model.equation(quick, *once(inputs[:, :1] + 0 * curves.rest), *terms) + 1e-12
-    )[0]
+    at_first = once([x[:1] + 0 * curves.rest for x in inputs])
+    first = once(design.model.equation(quick, *at_first, *terms) + 1e-12)[0]
     if curves.floor is None:
         return signal * curves.gain, first
     over_first, over_floor, gain = once(

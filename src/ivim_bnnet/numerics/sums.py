@@ -1,5 +1,6 @@
 """A voxel's samples summed up node by node."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,11 +18,16 @@ class Samples(NamedTuple):
     # As `signals`: how many ordinary samples each is worth, and 0 for a missing one. None: all 1.
     weights: np.ndarray | None = None
     noise: Noise | None = None  # with maps of (voxels,). None: each curve's own scatter decides
+    # As `signals`: the error from resampling, which has the same sign in every voxel.
+    resampling: np.ndarray | None = None
+    b_scale: np.ndarray | None = None  # (voxels,): the true b-values over the listed ones
 
-    def first(self) -> "Samples":
-        """Those of the first voxel."""
-        weights = None if self.weights is None else self.weights[:1]
-        return Samples(self.signals[:1], weights, self.noise and self.noise.where(lambda x: x[:1]))
+    def where(self, take: Callable[[np.ndarray], np.ndarray]) -> "Samples":
+        """With `take` applied to each array that goes by voxel."""
+        each: Any = (
+            x.where(take) if isinstance(x, Noise) else x if x is None else take(x) for x in self
+        )
+        return Samples(*each)
 
 
 class Sums(NamedTuple):

@@ -1,7 +1,7 @@
 """Importance weights for draws of the latent variables, and the posterior summaries from them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,7 @@ class Summary(NamedTuple):
     high: Array
     variance: Array  # (voxels,): of the noise
     rss: Array  # (voxels,): the best that was found
+    common: Any = None  # the part of the std from errors that all voxels have in common
 
 
 def random_signs(count: int, curves: Curves) -> list[Array]:
@@ -52,10 +53,12 @@ def random_signs(count: int, curves: Curves) -> list[Array]:
     return [x[:, None] for x in once([2 * jnp.floor((turns * 2**i) % 2) - 1 for i in range(count)])]
 
 
-def weigh(design: Design, curves: Curves, latent: Sequence[Array], rarity: Array) -> Weighted:
+def weigh(
+    design: Design, curves: Curves, latent: Sequence[Array], inverse_density: Array
+) -> Weighted:
     """Check each draw against the signal equation: prior × likelihood / proposal.
 
-    `rarity` is 1 over the proposal's density. S0 and sigma are integrated out, under priors that
+    `inverse_density` is that of the proposal. S0 and sigma are integrated out, under priors that
     are flat in the brightest measured signal and in log(sigma).
     """
     curves, units = curves.for_draws(), once([1 / (1 + quick.exp(-z.clip(-30))) for z in latent])
@@ -67,7 +70,7 @@ def weigh(design: Design, curves: Curves, latent: Sequence[Array], rarity: Array
     over_least, half = once((1 / least, -curves.freedom / 2))
     fitness = quick.exp(half * quick.log(rss * over_least))
     prior = likelihood.prior_density(design, units) * first * jax.lax.rsqrt(fit.power)
-    weights = once(fitness * prior * rarity + 1e-37)
+    weights = once(fitness * prior * inverse_density + 1e-37)
     weights = once(weights * once(1 / weights.sum(axis=-1, keepdims=True)))
     return Weighted(units, tissue, weights, fit, least[:, 0])
 
@@ -100,16 +103,20 @@ def summarise(
     low, high = jnp.stack([*in_ranges, *ends[design.size :]], axis=1)
     estimate = jnp.stack(mean)
     low, high = jnp.minimum(low, estimate), jnp.maximum(high, estimate)
-    if curves.sway is not None:
-        # The mean follows the floor by its covariance with the likelihood's slope along that.
-        slope = once(
-            weights * likelihood.inner(fit.residual, once(curves.gain * curves.sway)) / variance
-        )
-        shift = [(slope * (x - m[:, None])).sum(axis=-1) for x, m in zip(values, mean, strict=True)]
-        covariance = triangle(len(shift), lambda i, j: covariance[i][j] + shift[i] * shift[j])
-        reach = jax.scipy.special.ndtri((1 + level) / 2) * jnp.stack(shift)
-        low = estimate - jnp.sqrt((estimate - low) ** 2 + reach**2)
-        high = estimate + jnp.sqrt((high - estimate) ** 2 + reach**2)
-    return Summary(
-        estimate, covariance, low, high, once((weights * variance).sum(axis=-1)), draws.least
-    )
+    common = jnp.zeros_like(estimate)
+    for error in curves.shifts:
+        # The mean follows an error by its covariance with the likelihood's slope along that.
+        slope = once(weights * likelihood.inner(fit.residual, once(curves.gain * error)) / variance)
+        shift = quick.sums([slope * (x - m[:, None]) for x, m in zip(values, mean, strict=True)])
+        covariance = jax.tree.map(jnp.add, covariance, _outer(shift))
+        common += jnp.stack(shift) ** 2
+    if curves.shifts:
+        reach = jax.scipy.special.ndtri((1 + level) / 2) ** 2 * common
+        low = estimate - jnp.sqrt((estimate - low) ** 2 + reach)
+        high = estimate + jnp.sqrt((high - estimate) ** 2 + reach)
+    variance = once((weights * variance).sum(axis=-1))
+    return Summary(estimate, covariance, low, high, variance, draws.least, jnp.sqrt(common))
+
+
+def _outer(vector: Sequence[Array]) -> Triangle:
+    return triangle(len(vector), lambda i, j: vector[i] * vector[j])

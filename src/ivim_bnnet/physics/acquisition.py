@@ -127,6 +127,13 @@ class Acquisition:
         return np.where(lengths > 1e-3, bvecs / np.maximum(lengths, 1e-3), 0)
 
     @cached_property
+    def without_directions(self) -> "Acquisition":
+        """What the acquisition is once anisotropy is gone."""
+        bare = self[:]
+        bare._hold(bvecs=None)
+        return bare
+
+    @cached_property
     def repeats(self) -> np.ndarray:
         """(volumes,): the same number for volumes that should show the same image."""
         weighted = self.shells.nominal[:, None] > 0

@@ -12,19 +12,19 @@ from ivim_bnnet.analysis.regions.table import RegionTable
 from ivim_bnnet.formatting import number, percent
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.report.charts import Chart, ticks_around
-from ivim_bnnet.report.quantities import Quantity, quantities
+from ivim_bnnet.report.quantities import Shown, quantities
 from ivim_bnnet.report.samples import samples_at, some
-from ivim_bnnet.report.series import Series
-from ivim_bnnet.result import Fit
+from ivim_bnnet.report.series import ChartSeries
+from ivim_bnnet.result import FitData
 
 _SAMPLES = 1_000_000  # of a region, for the mean of the volumes that were left out
 _MOSTLY = 0.5
 
 
-class Value(NamedTuple):
+class CurveValue(NamedTuple):
     """One number to report, in the reader's unit."""
 
-    quantity: Quantity
+    quantity: Shown
     estimate: str
     interval: str
     note: str
@@ -39,7 +39,7 @@ class Value(NamedTuple):
 class Curve:
     """Arrays by volume, and (lines, grid) along the `series`."""
 
-    series: Series
+    series: ChartSeries
     data: np.ndarray  # the mean of the samples that count
     whole: np.ndarray  # the mean of all that were measured
     kept: np.ndarray  # the share that counts
@@ -54,17 +54,17 @@ class Curve:
         return self.kept < _MOSTLY
 
 
-def region_values(fit: Fit, rows: list[dict]) -> list[Value]:
+def region_values(fit: FitData, rows: list[dict]) -> list[CurveValue]:
     """From the rows of one region."""
     by_name = {row["parameter"]: row for row in rows}
     return [
-        Value(q, *q.show_parts(row["estimate"], row["low"], row["high"]), row["note"])
+        CurveValue(q, *q.show_parts(row["estimate"], row["low"], row["high"]), row["note"])
         for q in quantities(fit.model)
         for row in [by_name[q.name]]
     ]
 
 
-def voxel_values(fit: Fit, at: tuple) -> list[list[Value]]:
+def voxel_values(fit: FitData, at: tuple) -> list[list[CurveValue]]:
     """For each of the voxels `at`, or for the one."""
     notes, columns = caveats(fit, at), []
     for q in quantities(fit.model):
@@ -72,14 +72,14 @@ def voxel_values(fit: Fit, at: tuple) -> list[list[Value]]:
         codes = np.ravel(notes.get(q.name, np.zeros(len(numbers), int))).tolist()
         columns.append(
             [
-                Value(q, *q.show_parts(*row), Caveat(code).words)
+                CurveValue(q, *q.show_parts(*row), Caveat(code).words)
                 for row, code in zip(numbers.tolist(), codes, strict=True)
             ]
         )
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def region_curve(fit: Fit, series: Series, table: RegionTable, region: str) -> Curve:
+def region_curve(fit: FitData, series: ChartSeries, table: RegionTable, region: str) -> Curve:
     """The pooled signal of a region, and its fit."""
     pooled, names = table.pooled[region], fit.model.names
     steps = 1e-4 * np.abs(np.nan_to_num(pooled.estimate)) + 1e-9
@@ -101,7 +101,7 @@ def region_curve(fit: Fit, series: Series, table: RegionTable, region: str) -> C
     return Curve(series, pooled.signal, whole, kept, fitted, *lines)
 
 
-def voxel_curve(fit: Fit, series: Series, at: tuple[int, ...]) -> Curve:
+def voxel_curve(fit: FitData, series: ChartSeries, at: tuple[int, ...]) -> Curve:
     """One voxel's data and fit."""
     values = {name: float(fit.estimate[name][at]) for name in fit.model.names}
     signal = fit.model.signal_at(series.inputs, values)
@@ -112,17 +112,17 @@ def voxel_curve(fit: Fit, series: Series, at: tuple[int, ...]) -> Curve:
     return Curve(series, np.where(kept, data, np.nan), data, kept.astype(float), fitted, *lines)
 
 
-def _by_line(series: Series) -> Callable[[np.ndarray], np.ndarray]:
+def _by_line(series: ChartSeries) -> Callable[[np.ndarray], np.ndarray]:
     return lambda values: values.reshape(-1, series.grid.size)
 
 
-def volume_tips(fit: Fit) -> list[str]:
+def volume_tips(fit: FitData) -> list[str]:
     """What a tooltip calls each fitted volume."""
     pairs = zip(volume_numbers(fit), fit.bvals[fit.used], strict=True)
     return [f"{nouns(fit)[1]} {volume}, b = {b:g}" for volume, b in pairs]
 
 
-def curve_chart(fit: Fit, curve: Curve) -> Chart:
+def curve_chart(fit: FitData, curve: Curve) -> Chart:
     """Data, fit and band against b."""
     series, b, out = curve.series, fit.bvals[fit.used], curve.left_out
     shown = np.where(out, curve.whole, curve.data)

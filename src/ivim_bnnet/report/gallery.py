@@ -14,7 +14,7 @@ from ivim_bnnet.report import maps
 from ivim_bnnet.report.colours import DISTINCT, gradient
 from ivim_bnnet.report.quantities import quantities
 from ivim_bnnet.report.slices import View, central_slice
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 # A later flag covers an earlier one.
 FLAG_COLOURS = {
@@ -45,7 +45,7 @@ class Gallery:
     images: dict[str, np.ndarray]  # what the panels need beyond the voxels' values
 
 
-def make_gallery(fit: Fit, view: View, regions: Regions | None) -> Gallery:
+def make_gallery(fit: FitData, view: View, regions: Regions | None) -> Gallery:
     """The panels of a fit to an image."""
     anatomy = maps.anatomy(fit, view)
     images = {"anatomy": anatomy.indices(64), "signal": view.take(fit.has_signal).view(np.uint8)}
@@ -76,7 +76,7 @@ def make_gallery(fit: Fit, view: View, regions: Regions | None) -> Gallery:
     return Gallery(pairs, checks, images)
 
 
-def first_voxel(fit: Fit, view: View, regions: Regions | None) -> list[int]:
+def first_voxel(fit: FitData, view: View, regions: Regions | None) -> list[int]:
     """Where the page opens: slice, row and column. The slice cuts as many regions as any does."""
     focus = view.take(fit.has_signal)
     if regions is not None:
@@ -97,7 +97,7 @@ def _scaled(shown: maps.Map, kind: str = "shades") -> Panel:
     return Panel(shown.title, paint, shown.unit, top, gradient(shown.colours))
 
 
-def _vectors(fit: Fit, view: View, name: str) -> tuple[Panel, np.ndarray]:
+def _vectors(fit: FitData, view: View, name: str) -> tuple[Panel, np.ndarray]:
     """Red, green and blue for three components, dimmed by the model's measure of anisotropy."""
     vectors = np.moveaxis(fit.vectors[name], -1, 0)[:3]
     derived = {q.name for q in fit.model.derived}
@@ -115,7 +115,7 @@ def _vectors(fit: Fit, view: View, name: str) -> tuple[Panel, np.ndarray]:
     return panel, 8 * np.clip(np.nan_to_num(channels) * 31.9, 0, 31).astype(np.uint8)
 
 
-def _flags(fit: Fit) -> Panel:
+def _flags(fit: FitData) -> Panel:
     perfused = bool(fit.model.named(Role.PERFUSION))
     flags = {f: c for f, c in FLAG_COLOURS.items() if perfused or f != Status.DSTAR_UNDETERMINED}
     paint = {"kind": "bits", "array": "status", "bits": [(int(f), c) for f, c in flags.items()]}
@@ -124,7 +124,7 @@ def _flags(fit: Fit) -> Panel:
     )
 
 
-def _uncertain(fit: Fit) -> Panel:
+def _uncertain(fit: FitData) -> Panel:
     share = percent(1 - fit.settings.uncertain_percentile / 100)
     text = f"the {share} with the highest std / estimate: {fit.uncertain.sum():,} in all slices"
     paint = {"kind": "bits", "array": "uncertain", "bits": [(1, "#ff2fd0")]}

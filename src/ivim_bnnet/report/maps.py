@@ -7,7 +7,7 @@ import numpy as np
 from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.report.quantities import quantities, quantity, round_ticks
 from ivim_bnnet.report.slices import View
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Map:
         return np.fmax(scaled, 0).astype(np.uint8) * np.uint8(256 // levels)
 
 
-def parameter_maps(fit: Fit, view: View) -> list[tuple[Map, Map]]:
+def parameter_maps(fit: FitData, view: View) -> list[tuple[Map, Map]]:
     """Each parameter's estimate and its standard deviation, in the voxels that have signal."""
     blank, spread = _blank(fit, view), fit.settings.definition.spread
     return [
@@ -72,25 +72,25 @@ def parameter_maps(fit: Fit, view: View) -> list[tuple[Map, Map]]:
     ]
 
 
-def noise_map(fit: Fit, view: View) -> Map:
+def noise_map(fit: FitData, view: View) -> Map:
     """σ in the voxels that have signal."""
     values = view.take(fit.sigma) + _blank(fit, view)
     return Map("sigma", "Noise σ", quantity("S0").unit, values, "magma", ceiling=5)
 
 
-def thermal_map(fit: Fit, view: View, noise: Noise) -> Map:
+def thermal_map(fit: FitData, view: View, noise: Noise) -> Map:
     """The thermal noise that was measured from the scan, in a typical volume."""
     values = view.take(noise.sigma) * np.median(noise.levels) + _blank(fit, view)
     return Map("thermal", "Thermal noise", quantity("S0").unit, values, "magma", ceiling=5)
 
 
-def left_out_map(fit: Fit, view: View) -> Map:
+def left_out_map(fit: FitData, view: View) -> Map:
     """The share of each voxel's samples that do not count."""
     values = 100 * (1 - view.take(fit.kept)) + _blank(fit, view)
     return Map("left out", "Samples left out", "%", values, "magma", percentile=99.9, ceiling=10)
 
 
-def anatomy(fit: Fit, view: View) -> Map:
+def anatomy(fit: FitData, view: View) -> Map:
     """The sum of a few volumes at the lowest b-value, also outside the mask. S0 without a scan."""
     volumes = [fit.estimate["S0"]]
     if fit.scan is not None:
@@ -102,5 +102,5 @@ def anatomy(fit: Fit, view: View) -> Map:
     return Map("anatomy", "Anatomy", "", np.abs(total) ** 0.75, "gray")
 
 
-def _blank(fit: Fit, view: View) -> np.ndarray:
+def _blank(fit: FitData, view: View) -> np.ndarray:
     return np.where(view.take(fit.has_signal), np.float32(0), np.float32(np.nan))

@@ -11,11 +11,11 @@ from ivim_bnnet.report.maps import parameter_maps
 from ivim_bnnet.report.quantities import quantities
 from ivim_bnnet.report.series import make_series
 from ivim_bnnet.report.slices import central_slice, make_view
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 
 def plot(
-    fit: Fit,
+    fit: FitData,
     voxel: int | tuple[int, ...] | None = None,
     *,
     slice: int | None = None,
@@ -46,7 +46,7 @@ def _index(shape: tuple[int, ...], voxel: int | tuple[int, ...]) -> tuple[int, .
     return at
 
 
-def _curve(fit: Fit, at: tuple[int, ...]) -> Figure:
+def _curve(fit: FitData, at: tuple[int, ...]) -> Figure:
     series = make_series(fit.model, fit.samples.acquisition)
     curve, b = voxel_curve(fit, series, at), fit.samples.acquisition.bvals
     figure, axes = plt.subplots(figsize=(9, 4), layout="constrained")
@@ -69,7 +69,7 @@ def _curve(fit: Fit, at: tuple[int, ...]) -> Figure:
     return figure
 
 
-def _maps(fit: Fit, number: int | None, affine: np.ndarray | None) -> Figure:
+def _maps(fit: FitData, number: int | None, affine: np.ndarray | None) -> Figure:
     view = make_view(fit.has_signal, affine)
     if number is not None and number not in view.numbers:
         raise InputError(
@@ -97,7 +97,7 @@ def _maps(fit: Fit, number: int | None, affine: np.ndarray | None) -> Figure:
     return figure
 
 
-def _histograms(fit: Fit) -> Figure:
+def _histograms(fit: FitData) -> Figure:
     shown = quantities(fit.model)
     figure, row = plt.subplots(1, len(shown), figsize=(3 * len(shown), 2.8), layout="constrained")
     for axes, q in zip(row, shown, strict=True):

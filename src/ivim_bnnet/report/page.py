@@ -25,7 +25,7 @@ from ivim_bnnet.report.quantities import quantities
 from ivim_bnnet.report.rendering import render
 from ivim_bnnet.report.series import make_series
 from ivim_bnnet.report.viewer import image_viewer, table_viewer
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 MAX_CURVES = 24
 MAX_DOTS = 8000  # in those curves together, since each has a tooltip
@@ -34,7 +34,7 @@ MAX_TABLE_ROWS = 500
 
 def write_report(
     path: str | os.PathLike[str],
-    fit: Fit,
+    fit: FitData,
     *,
     title: str = "IVIM fit",
     affine: np.ndarray | None = None,
@@ -123,7 +123,7 @@ def write_report(
     )
 
 
-def _gaps(fit: Fit, volumes: ArrayLike | None) -> list[int]:
+def _gaps(fit: FitData, volumes: ArrayLike | None) -> list[int]:
     """The volumes that were taken out, as far as the numbers of the others show it."""
     if volumes is None:
         if fit.scan is None or not fit.used.all():  # then a gap may be a high b-value instead
@@ -132,7 +132,7 @@ def _gaps(fit: Fit, volumes: ArrayLike | None) -> list[int]:
     return np.setdiff1d(np.arange(np.max(volumes)), volumes).tolist()
 
 
-def _region_rows(fit: Fit, regions: RegionTable | None) -> list[dict[str, Any]]:
+def _region_rows(fit: FitData, regions: RegionTable | None) -> list[dict[str, Any]]:
     groups = ((name, list(rows)) for name, rows in groupby(regions or (), lambda x: x["region"]))
     return [
         {"name": name, "first": rows[0], "numbers": curves.region_values(fit, rows)}
@@ -140,7 +140,7 @@ def _region_rows(fit: Fit, regions: RegionTable | None) -> list[dict[str, Any]]:
     ]
 
 
-def _curve_rows(fit: Fit, names: Sequence[str]) -> list[dict[str, Any]]:
+def _curve_rows(fit: FitData, names: Sequence[str]) -> list[dict[str, Any]]:
     count = min(len(names), MAX_TABLE_ROWS)
     return [
         {"name": names[i], "status": status_words(fit.model, int(fit.status[i])), "numbers": row}
@@ -148,7 +148,7 @@ def _curve_rows(fit: Fit, names: Sequence[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _median_notes(fit: Fit, at: Coordinates) -> dict[str, str]:
+def _median_notes(fit: FitData, at: Coordinates) -> dict[str, str]:
     """What holds for most voxels' values holds for their median."""
     return {
         name: f"mostly {caveat.words}"
@@ -158,7 +158,7 @@ def _median_notes(fit: Fit, at: Coordinates) -> dict[str, str]:
     }
 
 
-def _correlations(fit: Fit, at: Coordinates) -> dict[tuple[str, str], list[float]]:
+def _correlations(fit: FitData, at: Coordinates) -> dict[tuple[str, str], list[float]]:
     """The quartiles of each pair's correlation, where the method gives one."""
     return {
         pair: np.quantile(values[np.isfinite(values)], [0.25, 0.5, 0.75]).tolist()

@@ -12,12 +12,12 @@ from ivim_bnnet.physics.model import Parameter, Role
 from ivim_bnnet.physics.protocol import describe
 from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 _ROLES = {"prior": "The prior was", "bounds": "The bounds were"}
 
 
-def methods_paragraph(fit: Fit, regions: bool, excluded: Sequence[int] = ()) -> str:
+def methods_paragraph(fit: FitData, regions: bool, excluded: Sequence[int] = ()) -> str:
     """The analysis in a few sentences. `excluded` are volumes that the user took out."""
     image = fit.status.ndim > 1
     noun, part = nouns(fit)
@@ -47,7 +47,7 @@ def methods_paragraph(fit: Fit, regions: bool, excluded: Sequence[int] = ()) -> 
     return " ".join(sentences)
 
 
-def _protocol(fit: Fit, part: str) -> str:
+def _protocol(fit: FitData, part: str) -> str:
     acquisition = fit.acquisition[fit.used]
     b = acquisition.bvals
     # Scanners that report each volume's own b-value would fill the paragraph.
@@ -72,7 +72,7 @@ def _protocol(fit: Fit, part: str) -> str:
     return "; ".join(parts)
 
 
-def _stages(fit: Fit) -> Iterator[str]:
+def _stages(fit: FitData) -> Iterator[str]:
     found = fit.corrections
     if found.missing and (
         share := found.missing.absent + found.missing.clipped + found.missing.thresholded
@@ -108,7 +108,7 @@ def _stages(fit: Fit) -> Iterator[str]:
         yield ANISOTROPY
 
 
-def _fitting(fit: Fit, noun: str) -> Iterator[str]:
+def _fitting(fit: FitData, noun: str) -> Iterator[str]:
     settings, method = fit.settings, fit.settings.definition
     how = method.description.format(**vars(settings))
     noise = f" under {fit.noise.title()} noise" if method.posterior else ""
@@ -127,7 +127,7 @@ def _fitting(fit: Fit, noun: str) -> Iterator[str]:
         yield method.caveat
 
 
-def settings_table(fit: Fit) -> dict[str, str]:
+def settings_table(fit: FitData) -> dict[str, str]:
     """Every choice that shaped the fit. File paths stay out: they often hold a patient's name."""
     settings = fit.settings
     used = settings.in_use()
@@ -152,7 +152,7 @@ def _plain(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _ranges(fit: Fit) -> str:
+def _ranges(fit: FitData) -> str:
     shapes = fit.settings.definition.prior_role != "bounds"
     shown = [p for p in fit.model.parameters if p.role is not Role.INTERNAL]
     return "; ".join(_range(p, fit.prior[p.name], shapes) for p in shown)

@@ -10,7 +10,7 @@ from ivim_bnnet.physics import model as physics
 from ivim_bnnet.physics.models import MODELS
 
 
-class Quantity(NamedTuple):
+class Shown(NamedTuple):
     """A parameter as it is shown: its values times `factor` are in `unit`."""
 
     name: str
@@ -52,20 +52,20 @@ class Quantity(NamedTuple):
         return shown[0], f"{shown[1]} to {shown[2]}"
 
 
-def quantities(model: physics.Model) -> list[Quantity]:
+def quantities(model: physics.Model) -> list[Shown]:
     """What is shown of a model, with S0 last."""
     return [_for_reader(q) for q in model.shown]
 
 
-def quantity(name: str) -> Quantity:
+def quantity(name: str) -> Shown:
     """The quantity of that name in the first model that has one."""
     known = (q for model in MODELS.values() for q in model.quantities if q.name == name)
     return _for_reader(next(known, physics.Quantity(name, name, "")))
 
 
-def _for_reader(q: physics.Quantity) -> Quantity:
+def _for_reader(q: physics.Quantity) -> Shown:
     units = {"mm²/s": ("10⁻³ mm²/s", 1e3), "signal": ("signal units", 1)}
-    return Quantity(q.name, q.label, *units.get(q.unit, (q.unit, 1)), q.role)
+    return Shown(q.name, q.label, *units.get(q.unit, (q.unit, 1)), q.role)
 
 
 def round_ticks(low: float, high: float, most: int = 5) -> np.ndarray:

@@ -7,17 +7,17 @@ from ivim_bnnet.regions import Coordinates
 from ivim_bnnet.report.charts import WIDE, Chart, ticks_around
 from ivim_bnnet.report.curves import volume_tips
 from ivim_bnnet.report.samples import samples_at, some
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 _VOXELS, _SAMPLES = 4000, 300_000
 
 
-def sample_voxels(fit: Fit) -> Coordinates:
+def sample_voxels(fit: FitData) -> Coordinates:
     """Voxels with signal, enough to place a median to a few hundredths of σ."""
     return some(np.nonzero(fit.has_signal), min(_VOXELS, _SAMPLES // int(fit.used.sum())))
 
 
-def residual_quartiles(fit: Fit, at: Coordinates) -> np.ndarray | None:
+def residual_quartiles(fit: FitData, at: Coordinates) -> np.ndarray | None:
     """(3, fitted volumes): quartiles of (data − fit)/σ over the samples that count.
 
     The curve of the posterior means is not the mean curve: where D* is vague, it falls too soon
@@ -49,7 +49,7 @@ def residual_quartiles(fit: Fit, at: Coordinates) -> np.ndarray | None:
     return np.take_along_axis(ordered, np.rint(places).astype(int), axis=0)
 
 
-def residual_charts(fit: Fit, quartiles: np.ndarray, voxels: int) -> list[Chart]:
+def residual_charts(fit: FitData, quartiles: np.ndarray, voxels: int) -> list[Chart]:
     """The residuals by volume, where motion shows, and by b, where misfit does."""
     reach = max(np.abs(np.nan_to_num(quartiles)).max(), 1)
     y_ticks, median = ticks_around(-reach, reach, most=6), quartiles[1]

@@ -15,7 +15,7 @@ _SAME = 1.03  # values closer than this ratio differ by rounding
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     """The lines of a model along a `grid` of b-values, and the volumes that belong to each."""
 
     grid: np.ndarray
@@ -30,7 +30,7 @@ class Series:
         return bool(self.labels) and not self.directed.any()
 
 
-def make_series(model: Model, acquisition: Acquisition, knots: int = 60) -> Series:
+def make_series(model: Model, acquisition: Acquisition, knots: int = 60) -> ChartSeries:
     """The grid is dense at low b-values, where the curve bends."""
     b = acquisition.bvals
     grid = b.min() + np.ptp(b) * np.linspace(0, 1, knots) ** 2
@@ -46,7 +46,7 @@ def make_series(model: Model, acquisition: Acquisition, knots: int = 60) -> Seri
             rows += [0 * rows[0]] * 3
         directed += [name not in levels] * (len(rows) - len(directed))
     labels = [", ".join(_label(name, x[volume]) for name, x in levels.items()) for volume in first]
-    return Series(grid, labels, np.array(rows), member.ravel(), np.array(directed))
+    return ChartSeries(grid, labels, np.array(rows), member.ravel(), np.array(directed))
 
 
 def _levels(acquisition: Acquisition, name: str) -> np.ndarray:

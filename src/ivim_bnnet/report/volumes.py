@@ -10,13 +10,13 @@ from ivim_bnnet.analysis.narrative import PATCH, losses, volume_numbers
 from ivim_bnnet.formatting import number, numbered, percent
 from ivim_bnnet.report.charts import WIDE, Chart, ticks_around
 from ivim_bnnet.report.curves import Curve, volume_tips
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 _MAX_DOTS = 3000
 _IN_A_REGION = 0.1  # the share of a region's samples from which a dropout is said to be in it
 
 
-def dropout_rows(fit: Fit, regions: Mapping[str, Curve]) -> list[dict[str, Any]]:
+def dropout_rows(fit: FitData, regions: Mapping[str, Curve]) -> list[dict[str, Any]]:
     """A row for each volume that lost signal, the worst first."""
     if fit.corrections.dropouts is None:
         return []
@@ -37,7 +37,7 @@ def dropout_rows(fit: Fit, regions: Mapping[str, Curve]) -> list[dict[str, Any]]
     ]
 
 
-def volume_charts(fit: Fit) -> dict[str, Chart]:
+def volume_charts(fit: FitData) -> dict[str, Chart]:
     """By their captions. A stage that found nothing has none."""
     found, charts = fit.corrections, {}
     if found.dropouts and losses(found.dropouts):
@@ -55,7 +55,7 @@ def volume_charts(fit: Fit) -> dict[str, Chart]:
     return charts
 
 
-def _by_volume(fit: Fit, title: str, values: ArrayLike, unit: str) -> Chart:
+def _by_volume(fit: FitData, title: str, values: ArrayLike, unit: str) -> Chart:
     x, y = volume_numbers(fit), np.asarray(values)
     chart = Chart("volume", title, ticks_around(0, x, most=8), ticks_around(0, y), WIDE)
     chart.bars("spread", x, 0 * y, y)
@@ -64,7 +64,7 @@ def _by_volume(fit: Fit, title: str, values: ArrayLike, unit: str) -> Chart:
     return chart
 
 
-def _by_slice(fit: Fit, shares: np.ndarray) -> Chart:
+def _by_slice(fit: FitData, shares: np.ndarray) -> Chart:
     x, tips, last = volume_numbers(fit), volume_tips(fit), shares.shape[1] - 1
     y_ticks = ticks_around(0, last, most=min(last, 7))
     chart = Chart("volume", "slice", ticks_around(0, x, most=8), y_ticks, WIDE)

@@ -4,35 +4,59 @@ from dataclasses import replace
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
+from ivim_bnnet.corrections import Evidence
 from ivim_bnnet.physics.protocol import LOW_B
-from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.model import ScanModel
 
 _CHANCE = 1e-3  # of correcting a scan that did not drift
 _LEAST = 0.005  # less changes no parameter by a percent
+_SPREAD = 0.4  # of the scan's length. Repeats in a row mostly differ in direction
 
 
-def remove_drift(scan: Scan, gains: np.ndarray) -> Scan:
-    """`gains` are the logarithms of each volume's signal in tissue, over that of its repeats."""
+def find_drift(model: ScanModel) -> tuple[float, Evidence | None]:
+    """The change in the gain's logarithm from the first volume to the last, or 0.
+
+    There is no evidence either way without repeats at low b, where directions hardly matter.
+    """
     from scipy.special import stdtrit
 
-    time, repeats = scan.volumes / max(scan.volumes.max(), 1), scan.acquisition.repeats
-    groups = [
-        np.flatnonzero((repeats == group) & np.isfinite(gains)) for group in np.unique(repeats)
-    ]
-    # Repeats in a row mostly differ in direction, as may those at high b wherever they stand.
+    thermal, acquisition, time = model.thermal, model.scan.acquisition, _time(model)
+    assert thermal is not None
+    repeats, means = acquisition.repeats, thermal.tissue_means
+    seen = (means > 0).mean(axis=1) > 0.5
+    groups = [np.flatnonzero((repeats == group) & seen) for group in np.unique(repeats)]
     groups = [
         group
         for group in groups
-        if group.size > 1 and np.ptp(time[group]) > 0.4 and scan.acquisition.bvals[group[0]] < LOW_B
+        if group.size > 1 and np.ptp(time[group]) > _SPREAD and acquisition.bvals[group[0]] < LOW_B
+        if (means[group] > 0).all(axis=0).any()
     ]
     spare = sum(group.size - 1 for group in groups) - 1
-    if spare < 1 or scan.corrections.noise is None:
-        return scan
-    x, y = (np.concatenate([each[g] - each[g].mean() for g in groups]) for each in (time, gains))
-    slope = x @ y / (x @ x)
-    error = np.sqrt(np.sum((y - slope * x) ** 2) / spare / (x @ x))
-    if abs(slope) < max(_LEAST, stdtrit(spare, 1 - _CHANCE / 2) * error):
-        return scan
-    measured = replace(scan.corrections.noise, drift=float(np.expm1(slope)))
-    data = scan.data * np.float32(np.exp(slope * (time.mean() - time)))
-    return replace(scan, data=data, corrections=replace(scan.corrections, noise=measured))
+    if spare < 1:
+        return 0.0, None
+
+    def gains(group: np.ndarray) -> np.ndarray:
+        """The median over the tiles, which dropouts in some of them do not move."""
+        logs = np.log(means[group][:, (means[group] > 0).all(axis=0)], dtype=float)
+        return np.median(logs - logs.mean(axis=0), axis=1)
+
+    x = np.concatenate([time[group] - time[group].mean() for group in groups])
+    y = np.concatenate([gains(group) for group in groups])
+    slope = float(x @ y / (x @ x))
+    left = np.sum((y - slope * x) ** 2)
+    needed = max(_LEAST, float(stdtrit(spare, 1 - _CHANCE / 2) * np.sqrt(left / spare / (x @ x))))
+    evidence = Evidence("the change in gain over the scan, between repeats", abs(slope), needed)
+    if not evidence.shown:
+        return 0.0, evidence
+    return slope, replace(evidence, residuals=float(left / (y @ y)), applied=True)
+
+
+def steadying(model: ScanModel, drift: float) -> np.ndarray:
+    """(volumes,): the factors that take this drift out."""
+    time = _time(model)
+    return single(np.exp(drift * (time.mean() - time)))
+
+
+def _time(model: ScanModel) -> np.ndarray:
+    return model.scan.volumes / max(model.scan.volumes.max(), 1)

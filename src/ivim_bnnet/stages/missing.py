@@ -5,15 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.arrays import single
+from ivim_bnnet.arrays import TINY, single
 from ivim_bnnet.corrections import Missing
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.model import ScanModel
 from ivim_bnnet.stages.planes import apply, as_planes, blur
 
 # Where more than this share of a neighbourhood is cut off, the samples that are left are a biased
 # choice and go too. Below it, a cut sample is close to its bound and can stand there.
 _CROWDED = 0.25
+_NEIGHBOURHOOD = 1.2  # voxels: the std of its Gaussian
+_FILLED = 0.8  # of a neighbourhood: so many zeros were filled in, however dark it is
+_RAISED = 0.75  # of a threshold: about the mean of the magnitudes below it
+_NEAR_TOP = 0.7  # of the clipping level: darker samples are no biased choice
 
 
 class _Limits(NamedTuple):
@@ -46,24 +51,15 @@ def leave_out_missing(scan: Scan, bounds: bool) -> Scan:
         plane = as_planes(scan, data)[z]
         plane[lost], as_planes(scan, weights)[z][lost] = 0, 0
         if limits is not None:
-            plane[raised] = 0.75 * limits.least  # about the mean of magnitudes below a threshold
-    tissue = len(scan.acquisition) * max(1, sum(on_all_cores(_count_tissue, as_planes(scan, data))))
-    absent, clipped, thresholded = np.sum(
-        [each[-1] / tissue for each in found.values()], axis=0
-    ).tolist()
-    missing = Missing(min(absent, 1), min(clipped, 1), min(thresholded, 1), limits and limits.top)
-    corrections = replace(scan.corrections, missing=missing)
-    return replace(scan, data=data, weights=weights, corrections=corrections)
-
-
-def _tissue(plane: np.ndarray) -> np.ndarray:
-    """Roughly, and only to count in: air is far below a slice's mean."""
-    brightness = np.abs(plane).max(axis=0)
-    return brightness > 0.5 * brightness.mean()
-
-
-def _count_tissue(plane: np.ndarray) -> int:
-    return int(_tissue(plane).sum())
+            plane[raised] = _RAISED * limits.least
+    scan = replace(scan, data=data, weights=weights)
+    # Each voxel counts by its brightness, so that the air does not.
+    brightness = ScanModel(scan).brightness.astype(float)
+    counts = np.sum([np.tensordot(each[-1], brightness[z]) for z, each in found.items()], axis=0)
+    absent, clipped, cut = (counts / (len(scan.acquisition) * brightness.sum() or 1)).tolist()
+    return scan.noting(
+        "missing", None, missing=Missing(absent, clipped, cut, limits and limits.top)
+    )
 
 
 def _limits(planes: np.ndarray, peaks: np.ndarray) -> _Limits:
@@ -90,21 +86,21 @@ def _finite(values: np.ndarray) -> np.ndarray:
 
 def _inspect(plane: np.ndarray, limits: _Limits | None) -> tuple[np.ndarray, ...] | None:
     """For a slice, (volumes, rows, columns): what to leave out, the zeros that stand for a small
-    value, and how many samples in tissue are absent, clipped and thresholded."""
+    value, and how many of each voxel's samples are absent, clipped and thresholded."""
     absent = ~np.isfinite(plane)
     plane = _finite(plane)
     lost, raised, clipped = absent.copy(), np.zeros_like(absent), np.zeros_like(absent)
     cut = raised
     if limits is not None:
-        matrices = [blur(np.arange(n), np.arange(n), 1.2) for n in plane.shape[1:]]
+        matrices = [blur(np.arange(n), np.arange(n), _NEIGHBOURHOOD) for n in plane.shape[1:]]
         inside = plane.any(axis=0)  # a voxel that is always zero was masked
-        area = apply(matrices, single(inside)) + 1e-6
+        area = apply(matrices, single(inside)) + TINY
         if (zero := (plane == 0) & inside & ~absent).any():
             share = apply(matrices, single(zero)) / area
             around = apply(matrices, np.abs(plane)) / (area * (1.001 - share))
             # Noise can take a sample below a threshold, or round it to zero, only in the dark.
             dark = around < (10 if limits.rounded else 3 * limits.threshold) * limits.least
-            filled = zero & (~dark | (share > 0.8))
+            filled = zero & (~dark | (share > _FILLED))
             cut = zero & dark & limits.threshold
             crowded = (share > _CROWDED) & inside & (~dark | limits.threshold)
             raised, absent = cut & ~crowded, absent | filled & ~cut
@@ -112,8 +108,7 @@ def _inspect(plane: np.ndarray, limits: _Limits | None) -> tuple[np.ndarray, ...
         if limits.top is not None and (clipped := plane >= limits.top).any():
             crowded = apply(matrices, single(clipped)) > _CROWDED
             # A voxel that is clipped again and again may lie far above the level.
-            lost |= crowded & (plane > 0.7 * limits.top) | clipped & (clipped.sum(axis=0) > 1)
+            lost |= crowded & (plane > _NEAR_TOP * limits.top) | clipped & (clipped.sum(axis=0) > 1)
     if not (lost.any() or raised.any() or clipped.any()):
         return None
-    tissue = _tissue(plane)
-    return lost, raised, np.array([np.count_nonzero(x & tissue) for x in (absent, clipped, cut)])
+    return lost, raised, np.array([x.sum(axis=0, dtype=np.uint16) for x in (absent, clipped, cut)])

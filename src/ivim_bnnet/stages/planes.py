@@ -21,6 +21,11 @@ def as_planes(scan: Scan, array: np.ndarray) -> np.ndarray:
     return array.transpose(through, *[3] * (array.ndim == 4), *within)
 
 
+def from_planes(scan: Scan, planes: np.ndarray) -> np.ndarray:
+    """A view of (slices, rows, columns, ...) with the scan's own axes."""
+    return np.moveaxis(planes, range(3), axes_of(scan))
+
+
 def spacing_of(scan: Scan) -> np.ndarray:
     """In mm, in the order of `as_planes`."""
     return np.maximum((scan.grid or Grid()).spacing[axes_of(scan)], 1e-3)

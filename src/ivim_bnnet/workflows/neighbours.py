@@ -20,6 +20,7 @@ import safetensors.numpy
 
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.fit import Fit
 from ivim_bnnet.networks.spatial import network
 from ivim_bnnet.networks.spatial.graph import steps_of
 from ivim_bnnet.networks.spatial.scenes.fields import Rng, log_uniform
@@ -27,7 +28,6 @@ from ivim_bnnet.networks.spatial.scenes.scans import Scene, draw_acquisition, dr
 from ivim_bnnet.networks.spatial.training import Example, join, train
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.ranges import Range
-from ivim_bnnet.result import Fit
 from ivim_bnnet.runtime import cores
 from ivim_bnnet.stages.spatial.features import Reader
 
@@ -61,7 +61,7 @@ def example_of(scene: Scene, fit: Fit) -> Example:
     tissue = np.moveaxis(scene.tissue.values, reader.axis + 1, 1)[:, inside]
     truth = fit.model.complete(dict(zip([*fit.prior, "S0"], tissue, strict=True)))
     importance = np.moveaxis(scene.tissue.importance, reader.axis, 0)[inside]
-    joined = network.Inputs(*map(np.concatenate, zip(*inputs, strict=True)))
+    joined = network.VoxelInputs(*map(np.concatenate, zip(*inputs, strict=True)))
     return Example(
         joined._replace(features=joined.features.astype(np.float16, order="C")),
         steps_of(inside).astype(np.int32),
@@ -75,7 +75,7 @@ def _part(example: Example, start: int, stop: int) -> Example:
     steps = example.steps[:, start:stop] - start
     own = np.arange(steps.shape[1], dtype=steps.dtype)
     return Example(
-        network.Inputs(*(x[start:stop] for x in example.inputs)),
+        network.VoxelInputs(*(x[start:stop] for x in example.inputs)),
         np.where((steps >= 0) & (steps < own.size), steps, own),
         example.truth[start:stop],
         example.importance[start:stop],

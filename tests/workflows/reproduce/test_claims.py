@@ -6,14 +6,14 @@ import pytest
 
 from ivim_bnnet.workflows.reproduce.claims import judge_all
 from ivim_bnnet.workflows.reproduce.plan import FULL, PARAMETERS
-from ivim_bnnet.workflows.reproduce.table import Table
+from ivim_bnnet.workflows.reproduce.table import ResultTable
 
 PAPER, OTHERS = "bnnet-paper", ("curve_fit", "bnnet", "exact posterior")
 PAIRS = ["-".join(pair) for pair in combinations((*PARAMETERS, "S0"), 2)]
 
 
 def world_as_claimed(reading="default"):
-    tables = {name: Table() for name in ("errors", "correlations", "square", "timing")}
+    tables = {name: ResultTable() for name in ("errors", "correlations", "square", "timing")}
     networks = [(PAPER, *network, seed) for network in FULL.networks for seed in (0, 1)]
     for (method, training, rate, seed), snr in product(
         networks + [(method, None, None, None) for method in OTHERS], (5, 15, 20, 30, 50)

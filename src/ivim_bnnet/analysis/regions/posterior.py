@@ -9,7 +9,7 @@ import numpy as np
 from ivim_bnnet.analysis.regions.pooling import block_curves, mean_curve
 from ivim_bnnet.analysis.regions.scatter import lasting_gains, weigh_curves
 from ivim_bnnet.arrays import single
-from ivim_bnnet.methods.chunks import Table
+from ivim_bnnet.methods.chunks import VoxelTable
 from ivim_bnnet.methods.contract import Problem, Solver
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.numerics.nodes import make_nodes
@@ -20,11 +20,11 @@ from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.physics.priors import Prior, resolve_prior
 from ivim_bnnet.regions import Coordinates
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 from ivim_bnnet.runtime import one_blas_thread
 
 _FREEDOM = 2.0  # what the scan's noise says of a mean curve's, in samples
-_OWN_FLOOR_DOUBT = 0.03  # of a floor that comes from the region's own voxels
+_OWN_FLOOR_ERROR = 0.03  # of a floor that comes from the region's own voxels
 
 
 @dataclass(frozen=True)
@@ -46,26 +46,26 @@ class Pooled:
         return magnitude.mean(np, signal, self.floor, magnitude.coils(self.coils))
 
 
-def region_prior(fit: Fit) -> Prior:
+def region_prior(fit: FitData) -> Prior:
     """`broad`, unless the user named one: tissue can lie outside a network's training ranges."""
     return resolve_prior("broad", fit.model) if fit.settings.prior is None else fit.prior
 
 
-def can_measure_noise(fit: Fit) -> bool:
+def can_measure_noise(fit: FitData) -> bool:
     """Whether the scan's noise was measured, or there are more volumes than a fit needs."""
     acquisition = fit.samples.acquisition
     needed = min(len(fit.model.parameters) + 1, acquisition.repeats.max() + 1)
     return fit.samples.noise is not None or len(acquisition) > needed
 
 
-def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
+def fit_pooled(fit: FitData, regions: Sequence[Coordinates]) -> list[Pooled]:
     """One result for each set of voxels. No set may be empty or hold an invalid voxel."""
     from scipy.special import ndtri
 
     if not regions:
         return []
     scan, prior, level = fit.samples, region_prior(fit), fit.settings.level
-    table, known = Table.of(scan), can_measure_noise(fit)
+    table, known = VoxelTable.of(scan), can_measure_noise(fit)
     noise, ones = scan.noise, np.ones(len(scan.acquisition))
     nodes = None
     if noise is None and fit.noise == "rician" and known:
@@ -81,13 +81,15 @@ def fit_pooled(fit: Fit, regions: Sequence[Coordinates]) -> list[Pooled]:
             floor=single([curve.floor for curve in each]),
             floor_levels=ones if noise is None else noise.floor_levels,
             coils=coils,
-            floor_doubt=_OWN_FLOOR_DOUBT if noise is None else noise.floor_doubt,
+            floor_error=_OWN_FLOOR_ERROR if noise is None else noise.floor_error,
             shared=np.zeros(len(sigma), np.float32),
             shared_high=np.zeros(len(sigma), np.float32),
             freedom=_FREEDOM if noise else 0.0,
         )
         solver = _solver(scan.acquisition, fit.model, prior, fit.noise, level)
-        found = solver.solve(Samples(single(signals), single(weights), of_means))
+        errors = None if scan.edges is None else single([x.resampling for x in each])
+        b_scale = None if scan.b_scale is None else single([x.b_scale for x in each])
+        found = solver.solve(Samples(single(signals), single(weights), of_means, errors, b_scale))
     results, (rows, columns) = [], np.triu_indices(len(fit.model.names), 1)
     for i, curve in enumerate(each):
         estimate, std, low, high = (x[:, i].astype(float) for x in found[:4])

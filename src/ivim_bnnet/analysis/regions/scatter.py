@@ -20,9 +20,8 @@ import numpy as np
 from ivim_bnnet.analysis.regions.pooling import MeanCurve
 from ivim_bnnet.arrays import single
 from ivim_bnnet.numerics.free_curve import project, signal_modes
-from ivim_bnnet.physics.noise import bands
+from ivim_bnnet.physics.noise import bands, near_floor
 from ivim_bnnet.scan import Scan
-from ivim_bnnet.stages.noise.floor import relative_variance
 
 # How many of a curve's own samples the start counts for, in the thermal noise and in the others.
 _THERMAL_BELIEF, _BELIEF = 6.0, 1.0
@@ -86,7 +85,7 @@ class _Mixed:
         ridge = 1e-4 / modes.spectrum[:, None]  # for a first curve, with noise of 1% of its length
         curve = np.abs(project(modes.basis, self.signal.T, single(self.known.T), ridge)[0].T)
         coils = 1.0 if scan.noise is None else scan.noise.coils
-        self.near_floor = relative_variance(curve, curves.floor[:, None] / unit + 1e-9, coils)
+        self.near_floor = near_floor(curve, curves.floor[:, None] / unit + 1e-9, coils)
         thermal = self.near_floor * curves.thermal
         thermal /= unit**2 if self.measured else 1e4 * thermal.mean(axis=1, keepdims=True)
         as_gain = thermal.mean(axis=1, keepdims=True) * len(acquisition)

@@ -20,7 +20,7 @@ from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.methods.flags import at_bound, vague
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.regions import Coordinates, Regions
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 __all__ = ["RegionTable", "Regions", "region_difference", "region_table"]
 
@@ -62,7 +62,7 @@ class RegionTable:
 
 
 def region_table(
-    fit: Fit,
+    fit: FitData,
     regions: Regions | Mapping[str, ArrayLike] | ArrayLike,
     names: Mapping[int, str] | None = None,
 ) -> RegionTable:
@@ -101,7 +101,9 @@ def region_table(
     return RegionTable(rows, tuple(notes), pooled, regions)
 
 
-def _rows(fit: Fit, name: str, at: Coordinates, drawn: int, pooled: Pooled | None) -> Iterator[Row]:
+def _rows(
+    fit: FitData, name: str, at: Coordinates, drawn: int, pooled: Pooled | None
+) -> Iterator[Row]:
     status = fit.status[at]
     # Plain ASCII, since Excel does not take a CSV for UTF-8.
     units = {p.name: p.unit.replace("²", "^2") for p in fit.model.quantities}
@@ -117,7 +119,7 @@ def _rows(fit: Fit, name: str, at: Coordinates, drawn: int, pooled: Pooled | Non
         else:
             q1, median, q3 = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
             estimate, low, high = (float(x[i]) for x in (pooled.estimate, pooled.low, pooled.high))
-            note = _doubt(fit, status, pooled, i)
+            note = _note(fit, status, pooled, i)
         yield {
             "region": name,
             "parameter": parameter,
@@ -136,7 +138,7 @@ def _rows(fit: Fit, name: str, at: Coordinates, drawn: int, pooled: Pooled | Non
         }
 
 
-def _doubt(fit: Fit, status: np.ndarray, pooled: Pooled, i: int) -> str:
+def _note(fit: FitData, status: np.ndarray, pooled: Pooled, i: int) -> str:
     if np.mean(status & int(Status.NO_SIGNAL) != 0) > 0.5:
         return "most voxels have no signal"
     if math.isnan(pooled.low[i]):

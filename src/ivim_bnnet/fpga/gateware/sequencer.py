@@ -8,7 +8,7 @@ from amaranth.lib import data
 
 from ivim_bnnet.fpga.formats import WEIGHT_BITS, FixedNetwork
 from ivim_bnnet.fpga.gateware.parts import Images, delay, register, rom, shape_of
-from ivim_bnnet.fpga.schedule import Job, Schedule, rom_latency
+from ivim_bnnet.fpga.schedule import LayerJob, Schedule, rom_latency
 
 
 class Sequencer(Elaboratable):
@@ -70,7 +70,7 @@ class Sequencer(Elaboratable):
 
     def _count(self, m: Module) -> tuple[Any, ...]:
         """Three nested loops: jobs, rows, columns."""
-        jobs = Job(*np.array(self._schedule.jobs).T)
+        jobs = LayerJob(*np.array(self._schedule.jobs).T)
         count = len(self._schedule.jobs)
         # Counters run down to -1, so that the end of a loop is a sign bit and not a comparison.
         fields: dict[str, Any] = jobs._asdict() | {

@@ -13,13 +13,13 @@ from ivim_bnnet.io.folder import check_writable, claimed, read_json, real, stage
 from ivim_bnnet.io.record import Record
 from ivim_bnnet.io.results import CORRECTED, KINDS, RECORD, Rename
 from ivim_bnnet.physics.model import S0
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 PROGRAM = "ivim-bnnet"
 DESCRIPTION = "dataset_description.json"
 _NOT_BIDS = (
     *("group.*", "repeatability.csv", "contrasts.csv"),
-    *("*_fit.json", "*_regions.csv", "*_report.html", "*_error.json"),
+    *("*_fit.json", "*_regions.csv", "*_report.html", "*_error.json", "*.npy"),
     *("*_dwi.cval", "*_dwi.te", "*_dwi.averages"),
 )
 
@@ -110,7 +110,7 @@ def start_dataset(out: Path) -> None:
                 file.write(b"\n" * bool(listed) + b"\n".join(missing) + b"\n")
 
 
-def write_sidecars(folder: Path, outputs: Outputs, fit: Fit, record: Record) -> None:
+def write_sidecars(folder: Path, outputs: Outputs, fit: FitData, record: Record) -> None:
     """A JSON file for each image in `folder`."""
     model = {
         "Description": f"{fit.model.name}: S(b) = {fit.model.formula}",
@@ -128,7 +128,7 @@ def write_sidecars(folder: Path, outputs: Outputs, fit: Fit, record: Record) -> 
             write_json(folder / f"{name.removesuffix('.nii.gz')}.json", {**meaning, "Model": model})
 
 
-def _parameter_maps(fit: Fit, record: Record) -> dict[str, dict[str, Any]]:
+def _parameter_maps(fit: FitData, record: Record) -> dict[str, dict[str, Any]]:
     interval = {"Level": record.settings["level"], "Interval": fit.interval}
     units = {S0.unit: "arbitrary", "fraction": "1", "": "1"}
     return {
@@ -142,7 +142,7 @@ def _parameter_maps(fit: Fit, record: Record) -> dict[str, dict[str, Any]]:
     }
 
 
-def _other_maps(fit: Fit) -> dict[str, dict[str, Any]]:
+def _other_maps(fit: FitData) -> dict[str, dict[str, Any]]:
     percentile = fit.settings.uncertain_percentile
     components = {"OrientationEncoding": {"Type": "3vector", "Reference": "xyz"}}
     return {

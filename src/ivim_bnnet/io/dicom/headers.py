@@ -19,7 +19,7 @@ MAX_FILES = 500_000
 
 
 @dataclass(frozen=True)
-class Frame:
+class DicomFrame:
     """One 2-D image: a classic file, a mosaic or grid of slices, or a frame of an enhanced file."""
 
     path: Path
@@ -42,17 +42,17 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Series:
+class DicomSeries:
     """`label` is what --series takes."""
 
     label: str
     description: str
-    frames: list[Frame]
+    frames: list[DicomFrame]
 
 
-def read_series(folders: Sequence[Path]) -> tuple[list[Series], int]:
+def read_series(folders: Sequence[Path]) -> tuple[list[DicomSeries], int]:
     """The image series under `folders` by number, and how many DICOM files could not be read."""
-    frames: dict[tuple[str, ...], list[Frame]] = defaultdict(list)
+    frames: dict[tuple[str, ...], list[DicomFrame]] = defaultdict(list)
     descriptions: dict[tuple[str, ...], str] = {}
     damaged = 0
     for path in (path for folder in folders for path in _files(folder)):
@@ -73,7 +73,7 @@ def read_series(folders: Sequence[Path]) -> tuple[list[Series], int]:
     for number, key in sorted((number, key) for key, number in numbers.items()):
         seen[number] += 1
         label = f"{number}.{seen[number]}" if shared[number] > 1 else str(number)
-        series.append(Series(label, descriptions[key], frames[key]))
+        series.append(DicomSeries(label, descriptions[key], frames[key]))
     return series, damaged
 
 
@@ -112,7 +112,7 @@ def functional_group(own: Dataset, shared: Dataset, sequence: str) -> Dataset:
     return (own.get(sequence) or shared.get(sequence) or [Dataset()])[0]
 
 
-def _frames(path: Path, header: Dataset) -> Iterator[Frame]:
+def _frames(path: Path, header: Dataset) -> Iterator[DicomFrame]:
     derived = header.get("SOPClassUID") == ParametricMapStorage or "SegmentSequence" in header
     if "Rows" not in header or derived:
         return
@@ -135,7 +135,7 @@ def _frames(path: Path, header: Dataset) -> Iterator[Frame]:
         component = part("MRImageFrameTypeSequence").get("ComplexImageComponent", "")
         echo_time = part("MREchoSequence").get("EffectiveEchoTime") or header.get("EchoTime")
         averages = part("MRAveragesSequence").get("NumberOfAverages")
-        yield Frame(
+        yield DicomFrame(
             path=path,
             index=index if groups else None,
             uids=(header.get("SOPClassUID", ""), header.get("SOPInstanceUID", "")),

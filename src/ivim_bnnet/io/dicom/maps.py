@@ -19,7 +19,7 @@ from ivim_bnnet.io.dicom.series import DicomScan
 from ivim_bnnet.io.images.directions import LPS_TO_RAS
 from ivim_bnnet.methods.registry import Method
 from ivim_bnnet.physics.model import Model, Quantity, Role
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 
 PROGRAM = "ivim-bnnet"
 _SCHEME = "99IVIMBNNET"  # a private coding scheme, for what DICOM has no code for
@@ -48,7 +48,7 @@ _MAY_BE_EMPTY = (
 )
 
 
-def write_parametric_maps(fit: Fit, scan: DicomScan, folder: Path) -> None:
+def write_parametric_maps(fit: FitData, scan: DicomScan, folder: Path) -> None:
     """Write `P.dcm`, and `P_std.dcm` where the method has one: each a series of 32-bit floats."""
     if fit.status.shape != scan.image.data.shape[:3]:
         raise InputError("The fit is not on the grid of this DICOM series.")
@@ -111,7 +111,7 @@ def _as_source_volume(values: np.ndarray, scan: DicomScan, reference: str) -> hd
 
 
 def _mapping(
-    fit: Fit, quantity: Quantity, is_std: bool, values: np.ndarray
+    fit: FitData, quantity: Quantity, is_std: bool, values: np.ndarray
 ) -> hd.pm.RealWorldValueMapping:
     """What the values are: the quantity, its unit, and the model and b-values behind it."""
     name, label, unit, _ = quantity

@@ -16,7 +16,7 @@ from ivim_bnnet.physics.acquisition import shells_of
 from ivim_bnnet.physics.protocol import describe
 
 if TYPE_CHECKING:
-    from ivim_bnnet.io.dicom.headers import Frame, Series
+    from ivim_bnnet.io.dicom.headers import DicomFrame, DicomSeries
     from ivim_bnnet.io.dicom.volumes import Volume
 
 
@@ -32,7 +32,7 @@ class DicomScan:
     averages: np.ndarray | None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    frames: tuple["Frame", ...]  # those of the first volume, for derived DICOM objects
+    frames: tuple["DicomFrame", ...]  # those of the first volume, for derived DICOM objects
 
     @property
     def piece(self) -> Piece:
@@ -72,12 +72,12 @@ def read_several(folders: Sequence[Path], wanted: Sequence[str | int]) -> list[D
             raise InputError("\n".join([str(error), *notes])) from None
 
 
-def _only(found: list["Series"], folder: Path) -> "Series":
+def _only(found: list["DicomSeries"], folder: Path) -> "DicomSeries":
     inside = [s for s in found if any(frame.path.is_relative_to(folder) for frame in s.frames)]
     return _choose(inside, None)
 
 
-def _read(series: "Series", skipped: list[str]) -> DicomScan:
+def _read(series: "DicomSeries", skipped: list[str]) -> DicomScan:
     from ivim_bnnet.io.dicom.pixels import convert
     from ivim_bnnet.io.dicom.volumes import find_unweighted, sort_volumes, without_traces
 
@@ -107,7 +107,7 @@ def _if_known(values: list[float | None]) -> np.ndarray | None:
     return None if None in values else np.array(values)
 
 
-def _choose(found: list["Series"], wanted: str | int | None) -> "Series":
+def _choose(found: list["DicomSeries"], wanted: str | int | None) -> "DicomSeries":
     if not found:
         raise InputError(
             "The folder holds no DICOM images. Give a DICOM folder, the image files themselves or "

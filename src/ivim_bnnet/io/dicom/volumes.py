@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ivim_bnnet.errors import InputError
-from ivim_bnnet.io.dicom.headers import Frame
+from ivim_bnnet.io.dicom.headers import DicomFrame
 from ivim_bnnet.io.dicom.vendors import in_patient
 from ivim_bnnet.io.images.directions import LPS_TO_RAS, trace_images
 from ivim_bnnet.io.nifti import MAX_SAMPLES
@@ -29,7 +29,7 @@ _REAL = {"R", "REAL"}
 class Volume:
     """One frame for each slice, in order along the slice normal."""
 
-    frames: tuple[Frame, ...]
+    frames: tuple[DicomFrame, ...]
     b: float
     imaginary: "Volume | None" = None  # where `frames` are the real part
 
@@ -40,7 +40,7 @@ class Volume:
         return in_patient(first.weighting, first.orientation) @ LPS_TO_RAS[:3, :3]
 
 
-def sort_volumes(frames: list[Frame]) -> tuple[list[Volume], list[str]]:
+def sort_volumes(frames: list[DicomFrame]) -> tuple[list[Volume], list[str]]:
     """The volumes of signal in the order of acquisition, and notes on what was left out."""
     # Exports often hold a file twice.
     unique = list({(f.uids, f.number, f.index, f.position, f.b): f for f in frames}.values())
@@ -58,7 +58,7 @@ def sort_volumes(frames: list[Frame]) -> tuple[list[Volume], list[str]]:
     return volumes, notes
 
 
-def _volumes(frames: list[Frame]) -> list[Volume]:
+def _volumes(frames: list[DicomFrame]) -> list[Volume]:
     slices = [_by_weighting(group) for group in _slices(frames)]
     if len(counts := {len(group) for group in slices}) > 1:
         raise InputError(
@@ -85,11 +85,11 @@ def _volumes(frames: list[Frame]) -> list[Volume]:
     return sorted(volumes, key=lambda volume: _acquired(volume.frames[0]))
 
 
-def _acquired(frame: Frame) -> tuple[int, int, int]:
+def _acquired(frame: DicomFrame) -> tuple[int, int, int]:
     return frame.series, frame.number, frame.index or 0
 
 
-def _signals(frames: list[Frame]) -> tuple[list[Frame], list[Frame], list[str]]:
+def _signals(frames: list[DicomFrame]) -> tuple[list[DicomFrame], list[DicomFrame], list[str]]:
     """Magnitude images, or else the real and the imaginary ones; and notes on the rest."""
     measured = [f for f in frames if not f.kinds & (_COMPUTED | _PHASE)]
     signals, imaginary = [f for f in measured if not f.kinds & (_REAL | _IMAGINARY)], []
@@ -152,7 +152,7 @@ def without_traces(volumes: list[Volume]) -> tuple[list[Volume], list[str]]:
     return kept, [note] * bool(traces.any())
 
 
-def _slices(frames: list[Frame]) -> list[list[Frame]]:
+def _slices(frames: list[DicomFrame]) -> list[list[DicomFrame]]:
     orientations = np.array([frame.orientation for frame in frames])
     if np.ptp(orientations, axis=0).max() > 1e-3:
         raise InputError(
@@ -175,7 +175,7 @@ def _slices(frames: list[Frame]) -> list[list[Frame]]:
     return [slices[level] for level in sorted(slices)]
 
 
-def _by_weighting(frames: list[Frame]) -> list[Frame]:
+def _by_weighting(frames: list[DicomFrame]) -> list[DicomFrame]:
     """Instance numbers only break ties: Philips does not always give slices the same order."""
     shells = shells_of(np.array([frame.b or 0 for frame in frames])).member
     echoes = [round(frame.echo_time or 0) for frame in frames]

@@ -10,7 +10,8 @@ from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.images.formats import stem_of
 from ivim_bnnet.io.images.geometry import between, turned
 from ivim_bnnet.io.nifti import describe_shape
-from ivim_bnnet.io.regions.drawing import Layer, read_layers
+from ivim_bnnet.io.regions.drawing import read_layers
+from ivim_bnnet.io.regions.layer import Layer
 from ivim_bnnet.io.regions.placing import place
 from ivim_bnnet.io.regions.resampling import Relabel, distinct_values, resample
 from ivim_bnnet.io.tables.names import read_names

@@ -16,7 +16,7 @@ from ivim_bnnet.io.dicom.headers import functional_group
 from ivim_bnnet.io.images.directions import LPS_TO_RAS
 from ivim_bnnet.io.images.geometry import GRID_TOLERANCE, corners
 from ivim_bnnet.io.nifti import Image, describe_shape
-from ivim_bnnet.io.regions.drawing import Layer
+from ivim_bnnet.io.regions.layer import Layer
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.scan import Grid, Scan
 

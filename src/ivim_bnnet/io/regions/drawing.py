@@ -1,7 +1,7 @@
 """What a file of regions holds, whatever its format: label images, each on a grid of its own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,8 @@ import numpy as np
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.images.formats import format_of
 from ivim_bnnet.io.nifti import Image, read_image
+from ivim_bnnet.io.regions.layer import Layer
 from ivim_bnnet.scan import Scan
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """Regions that do not overlap."""
-
-    image: Image  # (x, y, z)
-    names: dict[int, str] | None = None  # by label, where the file has them
-    note: str = ""  # how it was read
-    placed: bool = False  # its grid was built from positions in the patient, and is beyond doubt
 
 
 def read_layers(path: Path, scan: Scan, reference: str | None) -> Iterator[Layer]:

@@ -17,7 +17,7 @@ _PER_VOLUME = ("bvals", "te", "cvals", "averages", "x", "y", "z")
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     """`kind` is from `kinds_of`; a column without one is a curve, unless its cells say not."""
 
     heading: str
@@ -36,7 +36,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
 
 
-def sort_columns(columns: list[Column]) -> list[Column]:
+def sort_columns(columns: list[TableColumn]) -> list[TableColumn]:
     """Tell row numbers, labels and remarks from curves, by what the cells hold."""
     first = next(i for i, column in enumerate(columns) if column.kind == "bvals")
     bvals = _values(columns[first])
@@ -46,7 +46,7 @@ def sort_columns(columns: list[Column]) -> list[Column]:
     ]
 
 
-def _sorted(column: Column, bvals: np.ndarray, before_b: bool) -> Column:
+def _sorted(column: TableColumn, bvals: np.ndarray, before_b: bool) -> TableColumn:
     labels = _unmerged(column.cells, bvals)
     given = [cell for cell in column.cells if not is_missing(cell)]
     text = 2 * sum(map(is_number, given)) < len(given)
@@ -83,7 +83,7 @@ def _divides_into_curves(labels: list[str], bvals: np.ndarray) -> bool:
     return whole and len(groups) > 1 and "" not in groups
 
 
-def read_columns(columns: list[Column], layout: str) -> Reading:
+def read_columns(columns: list[TableColumn], layout: str) -> Reading:
     """The curves of sorted columns. `layout` says how they lie, for the user."""
     rows_of, keys = _groups(columns)
     blocks = _blocks(columns)
@@ -135,10 +135,12 @@ def read_columns(columns: list[Column], layout: str) -> Reading:
     return Reading(_distinct(names), acquisition, table, empty, notes)
 
 
-def _groups(columns: list[Column]) -> tuple[dict[tuple[str, ...], list[int]], list[Column]]:
+def _groups(
+    columns: list[TableColumn],
+) -> tuple[dict[tuple[str, ...], list[int]], list[TableColumn]]:
     """The rows of each curve of a long table by its labels, and the columns that hold those."""
 
-    def count(keys: list[Column]) -> int:
+    def count(keys: list[TableColumn]) -> int:
         return len(set(zip(*(key.cells for key in keys), strict=True)))
 
     keys = [column for column in columns if column.kind == "key"]
@@ -157,7 +159,7 @@ def _groups(columns: list[Column]) -> tuple[dict[tuple[str, ...], list[int]], li
     return rows_of, keys
 
 
-def _blocks(columns: list[Column]) -> list[tuple[dict[str, Column], list[Column]]]:
+def _blocks(columns: list[TableColumn]) -> list[tuple[dict[str, TableColumn], list[TableColumn]]]:
     """For each column of b-values, what is known of its volumes by kind, and its curves."""
     columns = [column for column in columns if column.kind in (None, *_PER_VOLUME)]
     starts = [i for i, column in enumerate(columns) if column.kind == "bvals"]
@@ -182,7 +184,7 @@ def _blocks(columns: list[Column]) -> list[tuple[dict[str, Column], list[Column]
     return blocks
 
 
-def _values(column: Column) -> np.ndarray:
+def _values(column: TableColumn) -> np.ndarray:
     """Of a column that describes the volumes, with NaN for an empty cell."""
     values, wrong = _parse(column.cells)
     if wrong is not None:
@@ -193,7 +195,7 @@ def _values(column: Column) -> np.ndarray:
     return np.nan_to_num(values) if column.kind in ("x", "y", "z") else values
 
 
-def _signals(curves: list[tuple[Column, Column]]) -> np.ndarray:
+def _signals(curves: list[tuple[TableColumn, TableColumn]]) -> np.ndarray:
     """(curves, rows) from pairs of a curve and its b-values. All share one decimal mark."""
     values, wrong = _parse([cell for curve, _ in curves for cell in curve.cells])
     if wrong is not None:
@@ -216,7 +218,9 @@ def _parse(cells: list[str]) -> tuple[np.ndarray, int | None]:
     )
 
 
-def _require_settings(own: dict[str, Column], settings: np.ndarray, measured: np.ndarray) -> None:
+def _require_settings(
+    own: dict[str, TableColumn], settings: np.ndarray, measured: np.ndarray
+) -> None:
     for column, values in zip(own.values(), settings.T, strict=True):
         if (lacking := np.flatnonzero(np.isnan(values) & measured)).size:
             cell = column.cells[lacking[0]]
@@ -232,6 +236,6 @@ def _distinct(names: list[str]) -> list[str]:
     return [f"{name} ({i})" if uses[name] > 1 else name for i, name in enumerate(names, 1)]
 
 
-def _listed(columns: list[Column]) -> str:
+def _listed(columns: list[TableColumn]) -> str:
     headings = [repr(c.heading[:40]) if c.heading else "the one without a heading" for c in columns]
     return ", ".join(headings[:8]) + (f" and {len(headings) - 8} more" if len(headings) > 8 else "")

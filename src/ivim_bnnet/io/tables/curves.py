@@ -8,7 +8,7 @@ import numpy as np
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.tables.body import LAYOUT, find_body
-from ivim_bnnet.io.tables.columns import Column, Reading, read_columns, sort_columns
+from ivim_bnnet.io.tables.columns import Reading, TableColumn, read_columns, sort_columns
 from ivim_bnnet.io.tables.headings import b_value_in, kinds_of
 from ivim_bnnet.io.tables.reader import WORKBOOK_SUFFIXES, read_table
 from ivim_bnnet.io.text import counts_rows, is_missing, is_number, naming
@@ -110,15 +110,15 @@ def _in_columns(columns: Cells) -> Reading:
     headings = [column[0] for column in columns]
     kinds = kinds_of(headings)
     if _heads_b(kinds, columns):
-        found = [Column(c[0], kind, c[1:]) for c, kind in zip(columns, kinds, strict=True)]
+        found = [TableColumn(c[0], kind, c[1:]) for c, kind in zip(columns, kinds, strict=True)]
         return read_columns(sort_columns(found), "The b-values are the column headed b")
     at = next(i for i, column in enumerate(columns) if not _numbers_rows(column))
     start = 0 if b_value_in(headings[at]) or _lacks_a_value(headings[at]) else 1
     if not start:  # no header
         kinds = [None] * len(columns)
         headings = [str(max(i - at, 0)) for i in range(len(columns))]
-    found = [Column(h, k, c[start:]) for h, k, c in zip(headings, kinds, columns, strict=True)]
-    found[at] = Column("b", "bvals", [b_value_in(cell) or cell for cell in found[at].cells])
+    found = [TableColumn(h, k, c[start:]) for h, k, c in zip(headings, kinds, columns, strict=True)]
+    found[at] = TableColumn("b", "bvals", [b_value_in(cell) or cell for cell in found[at].cells])
     return read_columns(sort_columns(found), f"The b-values are column {at + 1}")
 
 
@@ -150,9 +150,11 @@ def _in_rows(rows: Cells) -> Reading:
     columns, count = [], 0
     for number, (row, kind) in enumerate(zip(rows, kinds, strict=True)):
         name = " ".join(filter(None, (row[i] for i in labels)))
-        column = Column(name, None if kind in ("key", "index") else kind, [row[i] for i in given])
+        column = TableColumn(
+            name, None if kind in ("key", "index") else kind, [row[i] for i in given]
+        )
         if number == at or kind == "bvals":
-            column = Column("b", "bvals", [b_value_in(cell) or cell for cell in column.cells])
+            column = TableColumn("b", "bvals", [b_value_in(cell) or cell for cell in column.cells])
         elif number < at and (_numbers_rows(row) or not any(map(is_number, column.cells))):
             column = replace(column, kind="other")
         elif column.kind is None:

@@ -50,7 +50,7 @@ def examples(
     if curves.floor is None:  # a floor too low to matter lets one kernel serve all groups
         curves = curves._replace(floor=np.full_like(curves.means, 1e-5))
     latent = single(np.log(units / (1 - units)))
-    found = _in_frame(design, make_atlas(design), (curves._replace(sway=None), latent))
+    found = _in_frame(design, make_atlas(design), (curves._replace(floor_shift=None), latent))
     dof = degrees_of_freedom(len(acquisition), design.size)
     found[: design.size] = found[: design.size].clip(-100, 100)  # the climb missed these
     return np.insert(found, design.size, dof, axis=0)

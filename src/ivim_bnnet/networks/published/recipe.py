@@ -14,7 +14,7 @@ MAX_WIDTH = 512
 IVIM_NET_DROPOUT = 0.1
 
 
-class Schedule(NamedTuple):
+class TrainingSchedule(NamedTuple):
     """Adam's learning rate, and how long it runs unless validation stops it."""
 
     learning_rate: float
@@ -24,8 +24,8 @@ class Schedule(NamedTuple):
 
 
 SCHEDULES = {
-    "one-cycle": Schedule(1e-3, cycle=True, batches=250, epochs=20),
-    "published": Schedule(3e-5, cycle=False, batches=500, epochs=1000),
+    "one-cycle": TrainingSchedule(1e-3, cycle=True, batches=250, epochs=20),
+    "published": TrainingSchedule(3e-5, cycle=False, batches=500, epochs=1000),
 }
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "bnnet-paper": {},

@@ -33,7 +33,7 @@ _SPREAD = np.repeat(np.eye(SLOTS, dtype=np.float32), SLOTS, axis=1)
 _HEAD = 7 * SLOTS + SLOTS * (SLOTS - 1) // 2
 
 
-class Inputs(NamedTuple):
+class VoxelInputs(NamedTuple):
     """Of the voxel fit, with a row for each voxel. Slots are logarithms where LOGARITHMIC."""
 
     value: Any  # (rows, SLOTS)
@@ -49,7 +49,7 @@ class State(NamedTuple):
     shift: Any  # (rows, SLOTS): of the estimate from the voxel fit's, in units of `noise`
 
 
-class Shown(NamedTuple):
+class Signals(NamedTuple):
     """What a voxel shows to its neighbours."""
 
     value: Any
@@ -57,7 +57,7 @@ class Shown(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Arrays are (SLOTS, rows), in the space of `Inputs.value`."""
+    """Arrays are (SLOTS, rows), in the space of `VoxelInputs.value`."""
 
     mean: Any  # for a logarithmic slot the logarithm of the mean, and `std` is a share of it
     std: Any
@@ -98,18 +98,24 @@ def shipped() -> tuple[Weights, str]:
     return weights, hashlib.sha256(content).hexdigest()
 
 
-def embed(xp: Any, weights: Weights, inputs: Inputs) -> State:
+def embed(xp: Any, weights: Weights, inputs: VoxelInputs) -> State:
     """Each voxel on its own. One feature is constant, so no layer needs a bias."""
     hidden = _rectify(xp, inputs.features @ weights["embed.in"]) @ weights["embed.out"]
     return State(hidden, xp.zeros_like(inputs.value))
 
 
-def show(inputs: Inputs, state: State) -> Shown:
-    return Shown(inputs.value + inputs.noise * state.shift, state.hidden[:, :MESSAGE].copy())
+def show(inputs: VoxelInputs, state: State) -> Signals:
+    return Signals(inputs.value + inputs.noise * state.shift, state.hidden[:, :MESSAGE].copy())
 
 
 def layer(
-    xp: Any, weights: Weights, number: int, inputs: Inputs, state: State, shown: Shown, near: Any
+    xp: Any,
+    weights: Weights,
+    number: int,
+    inputs: VoxelInputs,
+    state: State,
+    shown: Signals,
+    near: Any,
 ) -> State:
     """`near`, (rows, neighbours), holds rows of `shown`. The first four pass on their messages."""
     rows, count = near.shape
@@ -137,7 +143,7 @@ def _tiled(xp: Any, values: Any, copies: np.ndarray) -> Any:
     return values @ copies if xp is np else xp.tile(values, copies.shape[1] // SLOTS)
 
 
-def head(xp: Any, weights: Weights, inputs: Inputs, state: State) -> Posterior:
+def head(xp: Any, weights: Weights, inputs: VoxelInputs, state: State) -> Posterior:
     seen = xp.concatenate([state.hidden, xp.abs(state.shift)], axis=1)
     out = 0.3 * weights["head.out"].T @ _rectify(xp, seen @ weights["head.in"]).T
     shift, gain, *shape = 3 * xp.tanh(out[: 7 * SLOTS] / 3).reshape(7, SLOTS, -1)
@@ -152,7 +158,7 @@ def head(xp: Any, weights: Weights, inputs: Inputs, state: State) -> Posterior:
     return Posterior(mean, std, xp.stack(shape), root)
 
 
-def forward(xp: Any, weights: Weights, inputs: Inputs, steps: Any) -> Posterior:
+def forward(xp: Any, weights: Weights, inputs: VoxelInputs, steps: Any) -> Posterior:
     """The whole network on voxels with these `steps`, of which the first two go across slices."""
     state = embed(xp, weights, inputs)
     for number, distance in enumerate(LAYERS):

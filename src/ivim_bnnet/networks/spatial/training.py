@@ -14,8 +14,8 @@ from scipy.special import ndtr
 from ivim_bnnet.networks.spatial.graph import ring
 from ivim_bnnet.networks.spatial.network import (
     LOGARITHMIC,
-    Inputs,
     Posterior,
+    VoxelInputs,
     Weights,
     forward,
     initial_weights,
@@ -34,9 +34,9 @@ _CONTRAST = 1.0
 class Example(NamedTuple):
     """Voxels of a few scenes, as rows."""
 
-    inputs: Inputs
+    inputs: VoxelInputs
     steps: Any  # (6, rows)
-    truth: Any  # (rows, SLOTS), in the space of `Inputs.value`
+    truth: Any  # (rows, SLOTS), in the space of `VoxelInputs.value`
     importance: Any  # (rows, SLOTS): 0 for an empty slot, and above 1 in a lesion or spot
 
 
@@ -44,7 +44,7 @@ def join(xp: Any, examples: Sequence[Example]) -> Example:
     """As one example."""
     starts = np.cumsum([0, *(len(example.truth) for example in examples)]).tolist()
     steps = [e.steps + start for e, start in zip(examples, starts, strict=False)]
-    inputs = Inputs(*map(xp.concatenate, zip(*(e.inputs for e in examples), strict=True)))
+    inputs = VoxelInputs(*map(xp.concatenate, zip(*(e.inputs for e in examples), strict=True)))
     truth = xp.concatenate([e.truth for e in examples])
     importance = xp.concatenate([e.importance for e in examples])
     return Example(inputs, xp.concatenate(steps, axis=1), truth, importance)

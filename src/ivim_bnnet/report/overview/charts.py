@@ -14,7 +14,7 @@ from ivim_bnnet.analysis.study import Contrast, Row, Series, Value
 from ivim_bnnet.formatting import number
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.report.charts import Chart, Mark, ticks_around
-from ivim_bnnet.report.quantities import Quantity, quantities
+from ivim_bnnet.report.quantities import Shown, quantities
 
 MAX_LABELS = 30  # along an axis; more would overlap
 MAX_TIPS = 200  # beyond this only the odd values of a chart get one, which keeps the page small
@@ -69,7 +69,7 @@ class Figure(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def shown(series: Series) -> Quantity:
+def shown(series: Series) -> Shown:
     """The series' parameter, in a reader's unit."""
     return next(q for q in quantities(get_model(series.model)) if q.name == series.quantity.name)
 
@@ -93,7 +93,7 @@ def alike(values: Sequence[float], size: float) -> list[str]:
     return [f"{x:z.{decimals}f}".replace("-", "−") if math.isfinite(x) else "–" for x in values]
 
 
-def mean_and_sd(quantity: Quantity, mean: float, sd: float) -> str:
+def mean_and_sd(quantity: Shown, mean: float, sd: float) -> str:
     """Such as `1.09 ± 0.12`, or the mean alone for one subject."""
     words = alike([mean * quantity.factor, sd * quantity.factor], sd * quantity.factor)
     return " ± ".join(words) if math.isfinite(sd) else words[0]
@@ -116,7 +116,7 @@ def _ticks(series: Series, also: Sequence[float] = ()) -> np.ndarray:
     return ticks_around(np.r_[near, also] * shown(series).factor, most=4)
 
 
-def _describe(value: Value, quantity: Quantity) -> str:
+def _describe(value: Value, quantity: Shown) -> str:
     words = f"{value.visit.scan}: {quantity.show_interval(*value.numbers)}"
     return f"{words}, {value.note}" if value.note else words
 

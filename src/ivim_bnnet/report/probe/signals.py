@@ -15,8 +15,8 @@ from ivim_bnnet.report.charts import ticks_around
 from ivim_bnnet.report.curves import volume_tips
 from ivim_bnnet.report.probe.packing import three_digits
 from ivim_bnnet.report.samples import samples_at
-from ivim_bnnet.report.series import Series, make_series
-from ivim_bnnet.result import Fit
+from ivim_bnnet.report.series import ChartSeries, make_series
+from ivim_bnnet.result import FitData
 
 _KNOTS = 25
 _MAX_MARKS = 256
@@ -31,7 +31,7 @@ _FINE = 400  # steps of a curve over the same range
 class Dots:
     """What a voxel's chart shows: a dot for each volume, or for each set of repeats."""
 
-    series: Series
+    series: ChartSeries
     members: list[np.ndarray]  # the volumes of each dot
     marked: np.ndarray  # the model's arguments, (arguments, dots or 0), where lines are not enough
 
@@ -41,7 +41,7 @@ class Dots:
         return len(self.members) < self.series.member.size
 
 
-def make_dots(fit: Fit, averaged: bool) -> Dots:
+def make_dots(fit: FitData, averaged: bool) -> Dots:
     """`averaged` joins the volumes of one b-value and line, whatever their directions."""
     acquisition = fit.samples.acquisition
     series = make_series(fit.model, acquisition, _KNOTS)
@@ -56,7 +56,7 @@ def make_dots(fit: Fit, averaged: bool) -> Dots:
     return Dots(series, members, marked[:, :0] if enough else marked)
 
 
-def describe(fit: Fit, dots: Dots) -> dict[str, Any]:
+def describe(fit: FitData, dots: Dots) -> dict[str, Any]:
     """What the page needs to know to draw any voxel's chart."""
     scan, tips = fit.samples, volume_tips(fit)
     b, series, part = scan.acquisition.bvals, dots.series, nouns(fit)[1]
@@ -79,7 +79,7 @@ def describe(fit: Fit, dots: Dots) -> dict[str, Any]:
     }
 
 
-def signal_arrays(fit: Fit, dots: Dots, at: Coordinates, unit: float) -> dict[str, np.ndarray]:
+def signal_arrays(fit: FitData, dots: Dots, at: Coordinates, unit: float) -> dict[str, np.ndarray]:
     """The arrays of the voxels `at`. Each voxel has its own range, `bottom` to `top`, in `unit`."""
     data, weights = samples_at(fit.samples, at)
     out = np.flatnonzero(weights == 0)

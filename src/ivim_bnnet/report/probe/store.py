@@ -13,7 +13,7 @@ from ivim_bnnet.report.probe.packing import pack, three_digits
 from ivim_bnnet.report.probe.signals import Dots, describe, make_dots, signal_arrays
 from ivim_bnnet.report.quantities import quantities
 from ivim_bnnet.report.slices import View, central_slice
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 from ivim_bnnet.runtime import on_all_cores
 
 LIMIT = 27_000_000  # characters. With the rest of the page, that stays under 30 MB
@@ -25,7 +25,7 @@ CHUNK = 5000  # a table's curves are packed like slices of this many voxels
 class Store:
     """The voxels that the page `held` values of, and the `dots` of their charts, if any."""
 
-    fit: Fit
+    fit: FitData
     held: np.ndarray
     dots: Dots | None
     power: int  # signals are packed in units of ten to this power, whatever their size
@@ -66,7 +66,7 @@ class Store:
         }
 
 
-def make_store(fit: Fit, typical_signal: float | None) -> Store:
+def make_store(fit: FitData, typical_signal: float | None) -> Store:
     """Every sample of every fitted voxel if there is room; else less, step by step."""
     size = int(fit.used.sum()) + 8 * len(fit.model.shown)  # bytes a voxel, at most
     held = fit.status & int(Status.OUTSIDE_MASK | Status.INVALID) == 0

@@ -10,18 +10,18 @@ import numpy as np
 
 from ivim_bnnet.physics.acquisition import shells_of
 from ivim_bnnet.physics.protocol import LOW_B
-from ivim_bnnet.stages.checks.curve import MeanCurve
+from ivim_bnnet.stages.checks.curve import ScanCurve
 
 DOUBT = 0.7
 _ANISOTROPY = 5.0  # the most that a rate differs by between two directions
 
 
-class Evidence(NamedTuple):
+class Clues(NamedTuple):
     score: float
     text: str
 
 
-def rise(curve: MeanCurve) -> Evidence:
+def rise(curve: ScanCurve) -> Clues:
     """Diffusion weighting only ever lowers the signal."""
     mean, bvals = curve.mean, curve.bvals
     shells, member, repeats = shells_of(bvals)
@@ -41,9 +41,7 @@ def rise(curve: MeanCurve) -> Evidence:
     return max(between_shells, between_volumes)
 
 
-def _steepest(
-    bvals: np.ndarray, mean: np.ndarray, error: np.ndarray | float, gap: float
-) -> Evidence:
+def _steepest(bvals: np.ndarray, mean: np.ndarray, error: np.ndarray | float, gap: float) -> Clues:
     gain = np.where(bvals > gap * bvals[:, None], mean - mean[:, None], 0)
     clear = np.minimum(gain / 0.08, gain / (5 * error + 1e-9))
     doubt = DOUBT * np.minimum(gain / 0.01, gain / (4 * error + 1e-9))
@@ -53,10 +51,10 @@ def _steepest(
         f"the signal at b = {bvals[high]:g} is above that at b = {bvals[low]:g}, by "
         f"{gain[low, high]:.0%} of the unweighted signal"
     )
-    return Evidence(float(scores[low, high]), text)
+    return Clues(float(scores[low, high]), text)
 
 
-def rounding(curve: MeanCurve) -> Evidence:
+def rounding(curve: ScanCurve) -> Clues:
     """Repeats of a low b-value differ, as other b-values would, while those of high ones agree."""
     mean, shells = curve.mean, np.round(curve.bvals)
     # A scanner that can write 5 or 25 has not rounded to tens or fifties.
@@ -65,7 +63,7 @@ def rounding(curve: MeanCurve) -> Evidence:
     groups = {b: at for b, at in groups.items() if at.size > 1 and mean[at].mean() > 0}
     low = {b: at for b, at in groups.items() if b < LOW_B}
     if grid < 10 or not low:
-        return Evidence(0.0, "")
+        return Clues(0.0, "")
     # Gain and drift scatter all repeats alike, and anisotropy those of high b-values the most.
     high = [np.std(mean[at], ddof=1) / mean[at].mean() for b, at in groups.items() if b >= LOW_B]
     gain = min(np.median(high), 0.02) if high else 0.0
@@ -81,15 +79,15 @@ def rounding(curve: MeanCurve) -> Evidence:
     ]
     ladder = len(steps) > 1 and len(set(steps)) == 1
 
-    def judge(b: float, at: np.ndarray) -> Evidence:
+    def judge(b: float, at: np.ndarray) -> Clues:
         spread, error = np.ptp(mean[at]), errors[at[0]]
         # One odd volume is no rounding: without it, some repeats must still differ.
         odd = at[np.abs(mean[at] - np.median(mean[at])).argmax()]
         rest = max(np.ptp(mean[others[others != odd]]) for others in low.values())
         if spread < max(0.015, 5 * error) or rest < max(0.004, 2 * error):
-            return Evidence(0.0, "")
+            return Clues(0.0, "")
         clear = grid >= 20 and (spread > 0.03 if ladder else spread > 0.06 and b == 0)
         text = f"the {at.size} volumes at b = {b:g} differ by {spread / mean[at].max():.0%}"
-        return Evidence(2.0 if clear else 0.99, text)
+        return Clues(2.0 if clear else 0.99, text)
 
     return max((judge(b, at) for b, at in low.items()), key=lambda evidence: evidence.score)

@@ -28,12 +28,12 @@ class Steps(NamedTuple):
 
     block: np.ndarray  # (volumes,): of each, counting from 0
     gains: np.ndarray  # (blocks,), as multiples of the first
-    mended: "MeanCurve"
+    mended: "ScanCurve"
     misfit: float  # of the mended curve
 
 
 @dataclass(frozen=True, eq=False)
-class MeanCurve:
+class ScanCurve:
     """Of volumes that differ in nothing but b-value and direction."""
 
     bvals: np.ndarray
@@ -41,10 +41,10 @@ class MeanCurve:
     error: float
     unseen_anisotropy: float = 0.0  # where directions differ, and no repeats show by how much
 
-    def __getitem__(self, volumes: np.ndarray) -> "MeanCurve":
+    def __getitem__(self, volumes: np.ndarray) -> "ScanCurve":
         return replace(self, bvals=self.bvals[volumes], mean=self.mean[volumes])
 
-    def without(self, odd: list[Odd]) -> "MeanCurve":
+    def without(self, odd: list[Odd]) -> "ScanCurve":
         """The other volumes."""
         return self[np.delete(np.arange(self.mean.size), [each.volume for each in odd])]
 
@@ -63,7 +63,7 @@ class MeanCurve:
         return float(Decays(self.bvals, DRIFT).misfit(self.mean))
 
 
-def odd_volumes(curve: MeanCurve) -> list[Odd]:
+def odd_volumes(curve: ScanCurve) -> list[Odd]:
     """The volumes that the others predict badly, the worst first, and at most one in five."""
     kept = np.arange(curve.mean.size)
     found: list[Odd] = []
@@ -83,7 +83,7 @@ def odd_volumes(curve: MeanCurve) -> list[Odd]:
     return found
 
 
-def reordered_misfit(curve: MeanCurve, volume: int | None) -> float:
+def reordered_misfit(curve: ScanCurve, volume: int | None) -> float:
     """The least misfit that another order reaches: sorted, shifted, or with `volume` moved."""
     mean, count = curve.mean, curve.mean.size
     orders = [np.roll(mean, 1), np.roll(mean, -1), mean[::-1]]
@@ -100,7 +100,7 @@ def reordered_misfit(curve: MeanCurve, volume: int | None) -> float:
     )
 
 
-def gain_steps(curve: MeanCurve) -> Steps | None:
+def gain_steps(curve: ScanCurve) -> Steps | None:
     """Blocks whose gains account for the curve's misfit, if there are such."""
     count, member = curve.mean.size, shells_of(curve.bvals).member
     order, plain = np.arange(count), Decays(curve.bvals, DRIFT)

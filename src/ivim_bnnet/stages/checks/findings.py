@@ -14,8 +14,8 @@ from ivim_bnnet.stages.checks.bvals import DOUBT, rise, rounding
 from ivim_bnnet.stages.checks.curve import (
     DRIFT,
     TIE,
-    MeanCurve,
     Odd,
+    ScanCurve,
     gain_steps,
     odd_volumes,
     reordered_misfit,
@@ -69,7 +69,7 @@ def check_scan(
         part, acquisition = drawn[volumes], scan.acquisition[volumes]
         if (sample := summarise(part)) is None:
             continue
-        curve = MeanCurve(acquisition.bvals, sample.mean, sample.error, _unseen(acquisition))
+        curve = ScanCurve(acquisition.bvals, sample.mean, sample.error, _unseen(acquisition))
         findings += _values(scan, part, curve, volumes) or _lengths(scan, curve, volumes)
         if not any(finding.clear for finding in findings):
             findings += _curve(part, curve, Advice(curve.bvals, scan.volumes[volumes], excluded))
@@ -103,7 +103,7 @@ def _unseen(acquisition: Acquisition) -> float:
     return _ANISOTROPY if differ and few else 0.0
 
 
-def _values(scan: Scan, drawn: Drawn, curve: MeanCurve, volumes: np.ndarray) -> list[Finding]:
+def _values(scan: Scan, drawn: Drawn, curve: ScanCurve, volumes: np.ndarray) -> list[Finding]:
     if len(drawn.voxels) < values.MANY_VOXELS or np.ptp(curve.bvals) == 0:
         return []
     if share := values.overflowed(drawn, curve.bvals):
@@ -118,7 +118,7 @@ def _values(scan: Scan, drawn: Drawn, curve: MeanCurve, volumes: np.ndarray) -> 
     return []
 
 
-def _lengths(scan: Scan, curve: MeanCurve, volumes: np.ndarray) -> list[Finding]:
+def _lengths(scan: Scan, curve: ScanCurve, volumes: np.ndarray) -> list[Finding]:
     """Some protocols set one b-value and scale each gradient; b goes with its length squared."""
     bvals, bvecs = scan.acquisition.bvals, scan.acquisition.bvecs
     if bvecs is None:
@@ -134,7 +134,7 @@ def _lengths(scan: Scan, curve: MeanCurve, volumes: np.ndarray) -> list[Finding]
     return [advice.lengths(scaled, clear=bool(as_given > 2 * as_scaled + chance))]
 
 
-def _curve(drawn: Drawn, curve: MeanCurve, tell: Advice) -> list[Finding]:
+def _curve(drawn: Drawn, curve: ScanCurve, tell: Advice) -> list[Finding]:
     """One fault shows in several ways. Name the one that mends the curve best."""
     odd, risen, rounded = odd_volumes(curve), rise(curve), rounding(curve)
     lowest = np.flatnonzero(shells_of(curve.bvals).member == 0)
@@ -184,7 +184,7 @@ def _curve(drawn: Drawn, curve: MeanCurve, tell: Advice) -> list[Finding]:
 
 
 def _pictures(
-    drawn: Drawn, curve: MeanCurve, odd: list[Odd], tell: Advice
+    drawn: Drawn, curve: ScanCurve, odd: list[Odd], tell: Advice
 ) -> tuple[list[Finding], list[int]]:
     """The findings, and the volumes that they name."""
     if len(drawn.voxels) < values.MANY_VOXELS or curve.mean.size < 4:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ivim_bnnet.stages.checks.curve import MeanCurve
+from ivim_bnnet.stages.checks.curve import ScanCurve
 from ivim_bnnet.stages.checks.sample import Drawn
 
 MANY_VOXELS = 100  # in fewer, none of these can be told from noise
@@ -53,7 +53,7 @@ def same_maximum(data: np.ndarray, drawn: Drawn, volumes: np.ndarray) -> bool:
     return flat_tops < len(peaks) / 2
 
 
-def air_follows_a_scale(drawn: Drawn, curve: MeanCurve) -> bool:
+def air_follows_a_scale(drawn: Drawn, curve: ScanCurve) -> bool:
     """Whether the noise in air differs between volumes, and is the scale that mends the curve."""
     brightness = drawn.brightness
     dark = (brightness > 0) & (brightness < 0.25 * np.median(brightness[drawn.tissue]))
@@ -73,7 +73,7 @@ def air_follows_a_scale(drawn: Drawn, curve: MeanCurve) -> bool:
     return bool(before > 4 * after + 25 or _rate(curve) < _SLOW < 0.7 * _rate(mended))
 
 
-def _rate(curve: MeanCurve) -> float:
+def _rate(curve: ScanCurve) -> float:
     if not np.ptp(curve.bvals):
         return 0.0
     return float(-np.polyfit(curve.bvals, np.log(np.maximum(curve.mean, 1e-3)), 1)[0])

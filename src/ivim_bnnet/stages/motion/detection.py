@@ -9,63 +9,104 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import TINY, single
 from ivim_bnnet.numerics.free_curve import MISFIT, project
 from ivim_bnnet.runtime import on_all_cores
+from ivim_bnnet.stages import planes
 from ivim_bnnet.stages.motion.stack import Stack
 
 _SIDE = 64  # pixels across a slice at most. Coarser pixels hold less noise and see larger shifts
 _BLOCK = 8  # pixels across a block, which moves as a whole
 _SLAB, _SLABS = 4, 2  # neighbouring slices, and how many such groups stand for a thick stack
 # Anisotropy and the edges of dropouts leave simulated still scans a share of up to 0.035.
-_LEAST_SHARE = 0.05
+LEAST_SHARE = 0.05
+_SLICE_BLUR = 0.8  # slices: enough that interpolation between them changes the noise by under 2%
 _SIGNIFICANT = 4.0  # standard errors
 
 
 class Signs(NamedTuple):
-    """The share of the residuals' energy that shifts explain beyond chance."""
+    """How much of the residuals' energy shifts explain beyond chance."""
 
-    share: float
-    error: float  # its standard error, from the scatter between blocks
+    share: float = 0.0
+    error: float = 0.0  # its standard error, from the scatter between blocks
+    energy: float = 0.0  # the same in the data's units, to compare corrections of one scan
+
+    @property
+    def needed(self) -> float:
+        """The share from which a scan has moved, surely and by enough to matter."""
+        return max(LEAST_SHARE, _SIGNIFICANT * self.error)
 
     @property
     def positive(self) -> bool:
-        """Whether the scan moved, surely and by enough to matter."""
-        return self.share > max(_LEAST_SHARE, _SIGNIFICANT * self.error)
+        """Whether it has."""
+        return self.share > self.needed
 
 
 def look_for_motion(stack: Stack) -> Signs:
     """From a few slices. A scan without spare volumes or without structure shows nothing."""
-    depth, shape = len(stack.data), stack.grid(_SIDE)[0]
+    shape = stack.grid(_SIDE)[0]
     if min(shape) < _BLOCK or not stack.curves.size:
-        return Signs(0.0, 0.0)
-    slabs = np.array_split(np.arange(depth), min(_SLABS, -(-depth // _SLAB)))
-    slabs = [slab[max(len(slab) - _SLAB, 0) // 2 :][:_SLAB] for slab in slabs]
-    parts = on_all_cores(lambda slab: _energies(stack, slab, shape), slabs)
-    explained, total = np.concatenate(parts, axis=1, dtype=float)
+        return Signs()
+    parts = on_all_cores(lambda slab: _energies(stack, slab, shape), _slabs(stack))
+    explained, total = np.concatenate(parts, axis=1)
     if not total.sum() > 0:
-        return Signs(0.0, 0.0)
+        return Signs()
     share = explained.sum() / total.sum()
-    return Signs(float(share), float(np.linalg.norm(explained - share * total) / total.sum()))
+    error = np.linalg.norm(explained - share * total) / total.sum()
+    return Signs(float(share), float(error), float(explained.sum()))
 
 
-def split(
-    curves: np.ndarray, images: np.ndarray, weights: np.ndarray | None
+def residual_ratio(before: Stack, after: Stack) -> float:
+    """The residuals' energy after resampling, over that before it.
+
+    Interpolation takes away noise, but only its finest detail. So both are blurred first.
+    """
+    shape = before.grid(min(_SIDE, np.prod(before.data.shape[2:]) ** 0.5 / 2))[0]
+
+    def energies(slab: np.ndarray) -> np.ndarray:
+        residuals = []
+        for z in slab:
+            images, masks = zip(*(each.coarse(z, shape) for each in (before, after)), strict=True)
+            known = np.prod([np.ones_like(images[0]), *(x for x in masks if x is not None)], axis=0)
+            residuals.append([_split(before.curves, each, known)[1] for each in images])
+        through = planes.blur(slab, slab, _SLICE_BLUR)
+        return (np.tensordot(through, np.array(residuals, float), 1) ** 2).sum(axis=(0, 2, 3, 4))
+
+    first, second = sum(on_all_cores(energies, _slabs(before)), np.zeros(2))
+    return float(second / first) if first else 1.0
+
+
+def coefficients(stack: Stack, z: int) -> np.ndarray:
+    """(modes, y, x): the smooth curve of each voxel in a slice, along `stack.curves`."""
+    return np.tensordot(stack.curves.T, _split(stack.curves, *stack.measured(z))[0], 1)
+
+
+def _slabs(stack: Stack) -> list[np.ndarray]:
+    depth = len(stack.data)
+    parts = np.array_split(np.arange(depth), min(_SLABS, -(-depth // _SLAB)))
+    return [part[max(len(part) - _SLAB, 0) // 2 :][:_SLAB] for part in parts]
+
+
+def _split(
+    curves: np.ndarray, images: np.ndarray, known: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The prediction of `images`, (volumes, y, x), and the residual at a weight of 1."""
+    """The prediction of `images`, (volumes, y, x), and the residual, which is 0 where unknown."""
     values = images.reshape(len(images), -1)
-    if weights is None:
-        fitted = (curves @ (curves.T @ values)).reshape(images.shape)
-        return fitted, images - fitted
-    precision = np.ascontiguousarray(weights, np.float32).reshape(values.shape)
-    fitted = project(curves, values, precision, np.full((1, 1), 1e-4))[0].reshape(images.shape)
-    return fitted, (images - fitted) * np.sqrt(weights)
+    fitted = curves @ (curves.T @ values)
+    if known is None:
+        return fitted.reshape(images.shape), images - fitted.reshape(images.shape)
+    precision = single(known).reshape(values.shape)
+    if (gaps := np.flatnonzero(~precision.all(axis=0))).size:
+        ridge = np.full((1, 1), MISFIT**2)
+        fitted[:, gaps] = project(curves, values[:, gaps], precision[:, gaps], ridge)[0]
+    return fitted.reshape(images.shape), ((values - fitted) * precision).reshape(images.shape)
 
 
 def _energies(stack: Stack, slab: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """(2, blocks × volumes): the residuals' energy that shifts explain, and all of it."""
-    slices = [split(stack.curves, *stack.coarse(z, shape)) for z in slab]
+    slices = [_split(stack.curves, *stack.coarse(z, shape)) for z in slab]
     fitted, residual = map(np.stack, zip(*slices, strict=True))
-    unit = np.abs(fitted).max() + np.finfo(np.float32).tiny
+    unit = np.abs(fitted).max() + TINY
     fitted, residual = fitted / unit, residual / unit
     slopes = [np.gradient(fitted, axis=axis) for axis in (0, 2, 3) if fitted.shape[axis] > 1]
     # Gains that slope across a block, and an offset, take up dropouts and most anisotropy.
@@ -85,7 +126,7 @@ def _energies(stack: Stack, slab: np.ndarray, shape: tuple[int, int]) -> np.ndar
     own, chance = (sum(_dot(residual, x) ** 2 for x in each) for each in (shifts, others))
     # At a very high SNR the residual is the smooth curve's own misfit, which follows the anatomy.
     total = _dot(residual, residual) + MISFIT**2 * _dot(nuisance[0], nuisance[0])
-    return np.array([own - chance, total]).reshape(2, -1)
+    return np.array([own - chance, total], float).reshape(2, -1) * float(unit) ** 2
 
 
 def _centred(blocks: np.ndarray) -> np.ndarray:
@@ -102,7 +143,7 @@ def _orthonormal(vectors: list[np.ndarray]) -> list[np.ndarray]:
     for vector in vectors:
         for axis in axes:
             vector = vector - _dot(vector, axis)[..., None] * axis
-        axes.append(vector / np.sqrt(_dot(vector, vector) + 1e-12)[..., None])
+        axes.append(vector / np.sqrt(_dot(vector, vector) + TINY)[..., None])
     return axes
 
 

@@ -6,13 +6,16 @@ not call for flatten into shifts, instead of fitting its noise. So do those whos
 merely follows b, instead of fitting its contrast.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
+from ivim_bnnet.arrays import TINY
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.stages.motion.kernels import relax, smooth
+from ivim_bnnet.stages.motion.matching import Comparison
 from ivim_bnnet.stages.motion.patterns import Patterns
 from ivim_bnnet.stages.motion.stack import Stack
 
@@ -37,8 +40,23 @@ class Separated(NamedTuple):
     stiffness: np.ndarray  # (patterns,)
 
 
-def separate(patterns: Patterns, share: np.ndarray, stack: Stack, spacing: np.ndarray) -> Separated:
-    """For whitened `patterns`, and each slice's `share` in the precision, (z, volumes)."""
+def improve(
+    patterns: Patterns,
+    share: np.ndarray,
+    matches: list[Comparison],
+    stack: Stack,
+    spacing: np.ndarray,
+) -> Patterns:
+    """One Gauss-Newton step. `share`, (z, volumes), is each slice's in the precision."""
+    separated = _separate(patterns.whitened(), share, stack, spacing)
+    each = on_all_cores(partial(_equations, separated), range(len(matches)), matches)
+    precision, pulls = map(np.array, zip(*each, strict=True))
+    return _solve(separated, precision, pulls, spacing).whitened()
+
+
+def _separate(
+    patterns: Patterns, share: np.ndarray, stack: Stack, spacing: np.ndarray
+) -> Separated:
     courses = stack.detrend(patterns.amplitudes, share, _SOME_TREND)
     overlap = np.einsum("zv,zvk,zvl->kl", share, courses, patterns.amplitudes) / share.size
     strains = (_strains(patterns.fields, axis, spacing) for axis in (0, 1))
@@ -46,7 +64,7 @@ def separate(patterns: Patterns, share: np.ndarray, stack: Stack, spacing: np.nd
     roughness, axes = np.linalg.eigh(sum(3 * (f @ f.mT).mean(0, float) / f.shape[-1] for f in flat))
     roughness = roughness.clip(0) + _LEAST_STRAIN**2
     prior = axes * np.sqrt(max(roughness.max(), _BREATH**2) / roughness) @ axes.T
-    irregular = stack.detrend(patterns.amplitudes, np.ones_like(share), _ALL_TREND)
+    irregular = stack.detrend(patterns.amplitudes, trend=_ALL_TREND)
     left, axes = np.linalg.eigh(
         np.einsum("zvk,zvl->kl", irregular, patterns.amplitudes) / share.size
     )
@@ -54,14 +72,13 @@ def separate(patterns: Patterns, share: np.ndarray, stack: Stack, spacing: np.nd
     stiffness, mixing = eigh(prior, overlap + _DAMPING * np.eye(len(prior)))
     courses = (courses @ mixing).astype(np.float32)
     leverage = (courses**2).sum(-1)
-    leverage /= leverage.mean() + np.float32(1e-9)
+    leverage /= leverage.mean() + TINY
     return Separated(patterns.mixed(mixing), courses, leverage, stiffness.astype(np.float32))
 
 
-def equations(
-    separated: Separated, z: int, gradient: np.ndarray, residual: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _equations(separated: Separated, z: int, match: Comparison) -> tuple[np.ndarray, np.ndarray]:
     """Slice `z`'s precision by _PAIRS, (6, y, x), and its pulls, (patterns, 3, y, x)."""
+    residual, _, gradient = match
     weighted = gradient * separated.leverage[z][:, None, None, None]
     precision = [np.einsum("vyx,vyx->yx", weighted[:, i], gradient[:, j]) for i, j in _PAIRS]
     pulls = np.tensordot(separated.courses[z].T, gradient * residual[:, None], 1)
@@ -69,14 +86,13 @@ def equations(
     return smooth(np.array(precision)), smooth(pulls)
 
 
-def next_fields(
+def _solve(
     separated: Separated, precision: np.ndarray, pulls: np.ndarray, spacing: np.ndarray
 ) -> Patterns:
-    """One Gauss-Newton step, given the `equations` of all slices."""
     old, stiffness = separated.patterns, separated.stiffness
     links, by_voxel = _links(old, stiffness, spacing), np.moveaxis(precision, 1, -1).copy()
 
-    def improve(k: int) -> np.ndarray:
+    def solve(k: int) -> np.ndarray:
         field, right = old.fields[:, k], pulls[:, k].copy()
         for n, (i, j) in enumerate(_PAIRS):
             right[:, i] += precision[:, n] * field[:, j]
@@ -86,7 +102,7 @@ def next_fields(
         relax(field, by_voxel, right, links * stiffness[k], _SWEEPS)
         return np.moveaxis(field, -1, 1)
 
-    fields = np.stack(on_all_cores(improve, range(len(stiffness))), 1)
+    fields = np.stack(on_all_cores(solve, range(len(stiffness))), 1)
     return old._replace(fields=np.ascontiguousarray(fields))
 
 

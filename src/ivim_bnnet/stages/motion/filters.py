@@ -32,7 +32,7 @@ def enlarge(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def gradient(images: np.ndarray, through: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """(..., 3, y, x) in 1/mm: central differences, 0 at the border, and the slope `through`."""
+    """(..., 3, y, x): central differences, 0 at the border, and the slope `through`."""
     result = np.zeros((*images.shape[:-2], 3, *images.shape[-2:]), np.float32)
     result[..., 0, :, 1:-1] = (images[..., 2:] - images[..., :-2]) * (0.5 / spacing[0])
     result[..., 1, 1:-1, :] = (images[..., 2:, :] - images[..., :-2, :]) * (0.5 / spacing[1])

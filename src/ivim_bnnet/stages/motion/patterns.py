@@ -6,8 +6,10 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import gaussian_filter1d
 
-_COUNT = 6  # three ways to breathe, and a shift of the body along each axis
-_START_MM = 3.0
+from ivim_bnnet.arrays import TINY
+
+# Of the best-determined motion's precision. Noise gives this much to a shift along a cylinder.
+_UNSEEN = 0.02
 _LAGS = (1, 2)  # the slice acquired next is the neighbour or, if interleaved, the one after
 _LEAST_STEP = 0.003  # the least variance between such slices, for amplitudes of variance 1
 
@@ -16,18 +18,7 @@ class Patterns(NamedTuple):
     """A voxel shows the tissue whose mean position is the voxel's own plus the displacement."""
 
     amplitudes: np.ndarray  # (z, volumes, patterns)
-    fields: np.ndarray  # (z, patterns, 3, y, x), in mm
-
-    @classmethod
-    def still(cls, depth: int, volumes: int, shape: tuple[int, int]) -> "Patterns":
-        """No motion yet, and fields from which any can grow: shifts of the whole and the middle."""
-        y, x = np.meshgrid(*(np.linspace(-1, 1, length) for length in shape), indexing="ij")
-        fields = np.zeros((depth, _COUNT, 3, *shape), np.float32)
-        for k in range(_COUNT):
-            fields[:, k, k % 3] = 1 if k < 3 else np.exp(-2 * (x**2 + y**2))
-        if depth == 1:  # in place of motion through the slice: a turn and a stretch
-            fields[0, 2], fields[0, 5] = (y, -x, 0 * x), (x, y, 0 * x)
-        return cls(np.zeros((depth, volumes, _COUNT), np.float32), _START_MM * fields)
+    fields: np.ndarray  # (z, patterns, 3, y, x), in voxels
 
     def shifts(self, z: int, spacing: np.ndarray, volumes: slice = slice(None)) -> np.ndarray:
         """The displacement of slice `z` in voxels, (volumes, 3, y, x)."""
@@ -42,12 +33,22 @@ class Patterns(NamedTuple):
 
     def whitened(self) -> "Patterns":
         """The same motion, with amplitudes that are uncorrelated and have a variance of 1."""
-        flat = self.amplitudes.reshape(-1, _COUNT).astype(float)
+        flat = self.amplitudes.reshape(-1, self.fields.shape[1]).astype(float)
         variances, axes = np.linalg.eigh(flat.T @ flat / len(flat))
         return self.mixed(axes / np.sqrt(np.maximum(variances, 1e-4)))
 
 
-def next_amplitudes(old: np.ndarray, precision: np.ndarray, pull: np.ndarray) -> np.ndarray:
+def by_volume(old: np.ndarray, precision: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    """As `by_slice`, for volumes that move as a whole."""
+    precision = precision.sum(axis=0, dtype=float)
+    right = pull.sum(axis=0)[..., None] + precision @ old[0, ..., None]
+    values, axes = np.linalg.eigh(precision)
+    inverse = values / (values**2 + (_UNSEEN * values[:, -1:]) ** 2 + TINY)
+    new = (axes * inverse[:, None] @ axes.mT @ right)[..., 0]
+    return np.broadcast_to(new - new.mean(axis=0), old.shape).astype(np.float32)
+
+
+def by_slice(old: np.ndarray, precision: np.ndarray, pull: np.ndarray) -> np.ndarray:
     """One Gauss-Newton step, given each slice's equations, (z, volumes, patterns[, patterns]).
 
     Slices are tied as closely as they have agreed so far. So a volume that moved as a whole is

@@ -6,11 +6,12 @@ dropout stays in its slice, and each slice can have its own phase.
 
 import numpy as np
 
+from ivim_bnnet.arrays import TINY
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.stages.motion import fields, kernels
-from ivim_bnnet.stages.motion.filters import enlarge
-from ivim_bnnet.stages.motion.matching import Match, Template, match
-from ivim_bnnet.stages.motion.patterns import Patterns, next_amplitudes
+from ivim_bnnet.stages.motion.kinds import Kind
+from ivim_bnnet.stages.motion.matching import Comparison, Template, match
+from ivim_bnnet.stages.motion.patterns import Patterns
 from ivim_bnnet.stages.motion.stack import Stack
 
 # The share of the finest grid's side, the turns, and the template's first blur along z in pixels,
@@ -18,29 +19,48 @@ from ivim_bnnet.stages.motion.stack import Stack
 _LEVELS = ((0.25, 12, 0.4), (0.5, 10, 0.0), (1.0, 7, 0.0))
 _SIDES = (64, 110)  # of that grid. Many volumes average their errors out; few need the detail
 _PIXELS = 250_000  # of one slice in all volumes, which chooses between those
+_DAMPING = 0.05  # of the usual weight: where few slices land, the template hardly changes
 Slab = tuple[int, np.ndarray]  # the first layer that a slice reaches, and its sums from there on
 
 
-def register(stack: Stack) -> Patterns:
-    """The motion of the scan, on its own grid."""
-    depth, volumes, *shape = stack.data.shape
-    side = min(np.clip((_PIXELS / volumes) ** 0.5, *_SIDES), max(np.prod(shape) ** 0.5, _SIDES[0]))
-    patterns = Patterns.still(depth, volumes, stack.grid(_LEVELS[0][0] * side)[0])
-    for share, turns, blur in _LEVELS:
-        level = _Level(stack, share * side)
-        patterns = patterns._replace(fields=enlarge(patterns.fields, level.shape))
-        template = level.first_template(patterns)
-        for width in np.linspace(blur * level.spacing[0], 0, turns):
-            patterns, template = level.turn(patterns, template, width)
-    return patterns._replace(fields=enlarge(patterns.fields, stack.data.shape[2:]))
+class Registration:
+    """A scan at three resolutions. Any kind of motion can be tried on the two coarse ones."""
+
+    def __init__(self, stack: Stack) -> None:
+        volumes, *shape = stack.data.shape[1:]
+        side = np.clip((_PIXELS / volumes) ** 0.5, *_SIDES)
+        self.stack, self.side = stack, min(side, max(np.prod(shape) ** 0.5, _SIDES[0]))
+        self.levels = [_Level(stack, self.side, *level) for level in _LEVELS[:-1]]
+
+    def coarse_copy(self) -> Stack:
+        """The scan on the grid of `rough`."""
+        level = self.levels[-1]
+        weights = np.ones_like(level.images)
+        for plane, there in zip(weights, level.there, strict=True):
+            plane *= 1 if there is None else there
+        data = level.images * level.unit
+        return self.stack._replace(data=data, weights=weights, spacing=level.spacing)
+
+    def rough(self, kind: Kind) -> Patterns:
+        """The motion, from the coarse levels."""
+        patterns = kind.still(self.stack, self.levels[0].shape)
+        for level in self.levels:
+            patterns = level.improve(kind, patterns)
+        return patterns
+
+    def fine(self, kind: Kind, rough: Patterns) -> Patterns:
+        """The motion, from the finest level. This comes last: it frees the others."""
+        self.levels.clear()
+        return _Level(self.stack, self.side, *_LEVELS[-1]).improve(kind, rough)
 
 
 class _Level:
     """The scan at one resolution, with each volume scaled to a mean of 1."""
 
-    def __init__(self, stack: Stack, side: float) -> None:
+    def __init__(self, stack: Stack, side: float, share: float, turns: int, blur: float) -> None:
         self.stack, self.slices = stack, range(len(stack.data))
-        self.shape, self.spacing = stack.grid(side)
+        self.shape, self.spacing = stack.grid(share * side)
+        self.blurs = np.linspace(blur * self.spacing[0], 0, turns)
         self.images = np.empty((*stack.data.shape[:2], *self.shape), np.float32)
 
         def load(z: int) -> np.ndarray | None:
@@ -48,8 +68,17 @@ class _Level:
             return there
 
         self.there = on_all_cores(load, self.slices)
-        self.images /= np.abs(self.images).mean((0, 2, 3))[:, None, None] + np.float32(1e-30)
-        self.matches = Match.room(len(self.slices), len(stack.bvals), self.shape)
+        self.unit = np.abs(self.images).mean((0, 2, 3))[:, None, None] + TINY
+        self.images /= self.unit
+        self.matches = Comparison.room(len(self.slices), len(stack.bvals), self.shape)
+
+    def improve(self, kind: Kind, patterns: Patterns) -> Patterns:
+        """All turns of this level. Fixed fields need half as many."""
+        patterns = kind.on_grid(patterns, self.stack, self.shape)
+        template = self.first_template(patterns)
+        for blur in self.blurs if kind.free else self.blurs[::-2][::-1]:
+            patterns, template = self.turn(kind, patterns, template, blur)
+        return patterns
 
     def first_template(self, patterns: Patterns) -> np.ndarray:
         """The mean of the volumes, each put where `patterns` says."""
@@ -59,12 +88,12 @@ class _Level:
             weights = np.ones_like(self.images[z]) if there is None else there.astype(np.float32)
             return self._spread(self.images[z] * weights, weights, patterns, z)
 
-        return self._mean(on_all_cores(add, self.slices), 1e-6)
+        return self._mean(on_all_cores(add, self.slices), TINY)
 
     def turn(
-        self, patterns: Patterns, image: np.ndarray, blur: float
+        self, kind: Kind, patterns: Patterns, image: np.ndarray, blur: float
     ) -> tuple[Patterns, np.ndarray]:
-        """Better patterns, and a better `image` of the template. `blur` is in mm along z."""
+        """Better patterns, and a better `image` of the template. `blur` is along z."""
         template = Template.of(image, self.spacing[2], blur)
 
         def compare(z: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -73,26 +102,24 @@ class _Level:
             effects = np.einsum("vayx,kayx->vkyx", found.gradient, patterns.fields[z])
             effects = effects.reshape(*effects.shape[:2], -1)
             pull = effects @ found.residual.reshape(len(effects), -1, 1)
-            energy = np.einsum("vayx,vayx->v", found.gradient, found.gradient).astype(float) + 1e-9
+            energy = np.einsum("vayx,vayx->v", found.gradient, found.gradient).astype(float) + TINY
             return energy / energy.mean(), effects @ effects.mT, pull[..., 0]
 
         share, precision, pull = map(
             np.array, zip(*on_all_cores(compare, self.slices), strict=True)
         )
-        amplitudes = next_amplitudes(patterns.amplitudes, precision, pull)
-        steps = patterns._replace(amplitudes=amplitudes - patterns.amplitudes)
-        moved = patterns._replace(amplitudes=amplitudes).whitened()
-        separated = fields.separate(moved, share, self.stack, self.spacing)
+        moved = patterns._replace(amplitudes=kind.step(patterns.amplitudes, precision, pull))
+        steps = patterns._replace(amplitudes=moved.amplitudes - patterns.amplitudes)
 
-        def gather(z: int) -> tuple[Slab, np.ndarray, np.ndarray]:
+        def gather(z: int) -> Slab:
             residual, gain, gradient = self.matches[z]
             residual -= np.einsum("vayx,vayx->vyx", gradient, steps.shifts(z, np.ones(3)))
-            slab = self._spread(gain * residual, gain * gain, moved, z)
-            return slab, *fields.equations(separated, z, gradient, residual)
+            return self._spread(gain * residual, gain * gain, moved, z)
 
-        slabs, precisions, pulls = zip(*on_all_cores(gather, self.slices), strict=True)
-        new = fields.next_fields(separated, np.array(precisions), np.array(pulls), self.spacing)
-        return new.whitened(), image + self._mean(list(slabs), 0.05)
+        image = image + self._mean(on_all_cores(gather, self.slices), _DAMPING)
+        if kind.free:
+            moved = fields.improve(moved, share, self.matches, self.stack, self.spacing)
+        return moved, image
 
     def _spread(self, values: np.ndarray, weights: np.ndarray, patterns: Patterns, z: int) -> Slab:
         shifts = patterns.shifts(z, self.spacing)
@@ -107,4 +134,4 @@ class _Level:
         sums = np.zeros((len(self.slices), *self.shape, 2), np.float32)
         for first, slab in slabs:
             sums[first : first + len(slab)] += slab
-        return sums[..., 0] / (sums[..., 1] + damping * sums[..., 1].mean() + 1e-20)
+        return sums[..., 0] / (sums[..., 1] + damping * sums[..., 1].mean() + TINY)

@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 from scipy.ndimage import spline_filter1d
 
+from ivim_bnnet.arrays import TINY
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.stages import planes
 from ivim_bnnet.stages.motion import interpolation
@@ -55,7 +56,7 @@ def resample(
 
     means, lowest = np.empty((2, depth, volumes), np.float32)
     on_all_cores(within, *zip(*product(range(depth), range(0, volumes, _VOLUMES)), strict=True))
-    brightness, signed = means.mean(0) + np.float32(1e-30), lowest.min() < 0
+    brightness, signed = means.mean(0) + TINY, lowest.min() < 0
     unit = brightness.mean()
 
     def through(y: int) -> None:
@@ -102,5 +103,5 @@ def _along_columns(
     value, variance, guide = out.swapaxes(0, 1).reshape(3, *values.shape)
     missed = wanted - guide
     missed *= missed**2 / (missed**2 + (_EDGE * (np.abs(wanted) + 2)) ** 2)
-    gain = np.clip(value / np.maximum(guide, 1e-6), 0, _BRIGHTEST * gains[:, None, None])
-    return value + gain * missed, there / np.maximum(variance, 1e-12)
+    gain = np.clip(value / np.maximum(guide, TINY), 0, _BRIGHTEST * gains[:, None, None])
+    return value + gain * missed, there / np.maximum(variance, TINY)

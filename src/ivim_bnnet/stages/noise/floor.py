@@ -1,25 +1,47 @@
-"""The noise floor: from air where there is any, and from how the scatter falls in dark tissue."""
+"""The noise floor: a posterior over numbers of coils and averages, from air and from tissue.
+
+Air shows the floor over its own scatter. In tissue the scatter falls as the signal nears the
+floor, no mean lies below it, and free fluid levels off at it.
+"""
 
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.arrays import single
+from ivim_bnnet.arrays import TINY, single
 from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.noise import near_floor
 from ivim_bnnet.stages.noise.air import Air
 from ivim_bnnet.stages.noise.tiles import FREEDOM, SIDE
 
-# Most scanners combine their coils so that one channel's noise remains.
-_COILS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
-_COILS_PRIOR = np.where(_COILS == 1, 0.8, 0.02)
+_COILS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64])
+_ONE_COIL = 0.7  # most scanners combine their coils so that one channel's noise remains
+# Averaged magnitudes rise differently from a floor of the same height. Coils and averages:
+_AVERAGED = [(coils, averages) for coils in (1, 4, 16) for averages in (2, 3, 4, 6, 9, 16)]
+_SCALED = 0.7  # the chance that suppressed air was only scaled, and still shows the floor
 # Scatter from voxel to voxel in proportion to the signal would pass for a higher floor. Its sizes,
 # with their chances: most such errors are smooth, and hardly reach a tile's differences.
 _EXTRAS = {0.0: 0.6, 0.01: 0.25, 0.02: 0.1, 0.04: 0.05}
-_AIR_DOUBT = 0.03  # ghosts, and the carrying of air's ratio into the body
 # So many of the tiles' volumes count as independent. Beyond that the model's own errors decide,
 # which are as large as what tells two floors of one height apart.
-_MOST_CELLS = {"tissue": 2000, "air": 300}
+_MOST_CELLS = {"tissue": 2000, "air": 300, "given": 300}
+_BELOW = 0.85  # of the floor: no mean lies lower, even where the tile's own sigma is too high
+_MOST_COST = 4.0  # of one tile that does, since it may hold an artefact
+_TAIL = 0.04  # the floor's error reaches these quantiles of its posterior with 1.64 stds
+LEAST_ERROR = (
+    0.03  # of the floor's square: from ghosts, and from carrying air's ratio into the body
+)
+
+
+class Given(NamedTuple):
+    """What the user knows."""
+
+    sigma: np.ndarray | None
+    floor: float | None  # over sigma
+
+
+NOTHING_GIVEN = Given(None, None)
 
 
 class Floor(NamedTuple):
@@ -27,47 +49,81 @@ class Floor(NamedTuple):
 
     ratio: float  # over the thermal noise in a volume of level 1
     coils: float
-    doubt: float
-    source: Literal["air", "tissue", "none"]
+    source: Literal["air", "tissue", "given", "none"]
+    error: float = LEAST_ERROR
+
+    @property
+    def excess(self) -> float:
+        """What it adds to the square of a signal well above it, over sigma²."""
+        return self.ratio**2 * magnitude.coils(self.coils).excess
 
 
-NO_FLOOR = Floor(0.0, 1.0, 0.0, "none")
+NO_FLOOR = Floor(0.0, 1.0, "none", 0.0)
+Choices = list[tuple[Floor, float]]  # with their prior probabilities, the likeliest first
 
 
 def chance_of_averaging(acquisition: Acquisition) -> float:
-    """A scanner that exports its repeats one by one has hardly averaged as well."""
+    """That the export's volumes are averages, without a record of it."""
+    if acquisition.averages is not None:
+        return 0.0
+    # A scanner that exports its repeats one by one has hardly averaged as well.
     return 0.01 if len(acquisition) >= 2 * len(acquisition.shells.values) else 0.6
 
 
-def candidates(air: Air | None, acquisition: Acquisition) -> list[tuple[Floor, float]]:
-    """The floors that may hold, with their prior probabilities."""
-    averages = None if acquisition.averages is None else acquisition.averages.min()
-
-    def quiet(coils: float) -> float:
-        """The scatter at zero signal, over sigma."""
-        return float(magnitude.variance(np, 0.0, magnitude.coils(coils))) ** 0.5
-
-    single = np.array([magnitude.coils(float(c)).power ** -0.5 for c in _COILS])
-    if air is None:
-        return [
-            (Floor(float(ratio) * (averages or 1) ** 0.5, float(coils), 0.0, "tissue"), chance)
-            for ratio, coils, chance in zip(single, _COILS, _COILS_PRIOR, strict=True)
-        ]
-    # Air cannot tell many coils from averaged magnitudes, which rise differently from the floor.
-    seen = single / [quiet(float(c)) for c in _COILS]
-    most = round(float(np.interp((air.ratio**2 / (averages or 1)), seen**2, _COILS)), 1)
-    averaged = chance_of_averaging(acquisition)
-    choices = {most: 1 - averaged}
-    if not averages and most >= 1.3:
-        choices |= {round(most**0.5, 1): averaged / 4, 1.0: averaged * 3 / 4}
-    return [
-        (Floor(air.ratio * quiet(c), c, _AIR_DOUBT, "air"), chance) for c, chance in choices.items()
-    ]
+def _height(coils: float) -> float:
+    """The floor over sigma."""
+    return magnitude.coils(float(coils)).power ** -0.5
 
 
-def relative_variance(signal: np.ndarray, floor: np.ndarray, coils: float) -> np.ndarray:
-    """That of magnitudes with the mean `signal`, over sigma²."""
-    return magnitude.variance_at_mean((signal / floor) ** 2, magnitude.coils(coils))
+def _quiet(coils: float) -> float:
+    """The scatter at zero signal, over sigma."""
+    return float(magnitude.variance(np, 0.0, magnitude.coils(float(coils)))) ** 0.5
+
+
+def _least_averages(acquisition: Acquisition) -> float:
+    return 1.0 if acquisition.averages is None else float(acquisition.averages.min())
+
+
+def of_one_coil(acquisition: Acquisition) -> float:
+    """The floor over sigma that is assumed where nothing can be measured."""
+    return _height(1) * _least_averages(acquisition) ** 0.5
+
+
+def _shapes(ratio: float, by_coils: list[float], acquisition: Acquisition) -> dict[float, float]:
+    """The numbers of coils that give a `ratio`, alone or with averages, and their chances."""
+    wanted, averaged = ratio**2 / _least_averages(acquisition), chance_of_averaging(acquisition)
+    most = round(float(np.interp(wanted, np.square(by_coils), _COILS)), 1)
+    if not averaged or round(most**0.5, 1) == 1:
+        return {most: 1.0}
+    return {most: 1 - averaged, round(most**0.5, 1): averaged / 4, 1.0: averaged * 3 / 4}
+
+
+def of_height(ratio: float, acquisition: Acquisition) -> Choices:
+    """For the floor that a user gave."""
+    shapes = _shapes(ratio, list(map(_height, _COILS)), acquisition)
+    return [(Floor(ratio, coils, "given"), chance) for coils, chance in shapes.items()]
+
+
+def of_air(air: Air, acquisition: Acquisition) -> Choices:
+    """For the ratio of air's mean to its scatter."""
+    shapes = _shapes(air.ratio, [_height(coils) / _quiet(coils) for coils in _COILS], acquisition)
+    return [(Floor(air.ratio * _quiet(c), c, "air"), chance) for c, chance in shapes.items()]
+
+
+def of_tissue(acquisition: Acquisition, suppressed: Air | None) -> Choices:
+    """Any floor. Air that the scanner has `suppressed` makes some more likely."""
+    averaged, known = chance_of_averaging(acquisition), _least_averages(acquisition)
+    others = (1 - _ONE_COIL) / (len(_COILS) - 1)
+    chances = {(c, known): (1 - averaged) * (_ONE_COIL if c == 1 else others) for c in _COILS}
+    if averaged > others:
+        each = 3 * averaged / len(_AVERAGED)
+        chances |= {
+            (c, n): each * (_ONE_COIL if c == 1 else (1 - _ONE_COIL) / 2) for c, n in _AVERAGED
+        }
+    choices = [(Floor(_height(c) * n**0.5, float(c), "tissue"), p) for (c, n), p in chances.items()]
+    hints = of_air(suppressed, acquisition) if suppressed else []
+    odds = _SCALED / (1 - _SCALED)
+    return choices + [(floor._replace(source="tissue"), odds * chance) for floor, chance in hints]
 
 
 class Cells(NamedTuple):
@@ -79,18 +135,16 @@ class Cells(NamedTuple):
     floor_levels: np.ndarray  # (volumes,)
 
 
-def choose_floor(
-    choices: list[tuple[Floor, float]], cells: Cells, levels: np.ndarray, uneven: float
-) -> Floor:
-    """The posterior's median, with its spread as the doubt.
+def scatter_likelihood(
+    choices: Choices, cells: Cells, levels: np.ndarray, uneven: float
+) -> np.ndarray:
+    """Its logarithm, for each choice.
 
     Averaging, too, lowers the scatter at high b. `uneven` is the chance of that, in which case the
     volumes have about the `levels` that their scatter shows.
     """
-    if len(choices) == 1:
-        return choices[0][0]
     source = choices[0][0].source
-    extras = {0.0: 1.0} if source == "air" else _EXTRAS
+    extras = _EXTRAS if source == "tissue" else {0.0: 1.0}
 
     def evidence(levels: np.ndarray | None) -> np.ndarray:
         costs = [[_cost(f, extra, cells, levels) for extra in extras] for f, _ in choices]
@@ -98,17 +152,21 @@ def choose_floor(
         logs = -min(1, _MOST_CELLS[source] / cells.weight.sum()) * (np.array(costs) + fitted)
         return np.logaddexp.reduce(logs + np.log(list(extras.values())), axis=1)
 
-    logs = evidence(None)
-    if uneven:
-        logs = np.logaddexp(np.log(1 - uneven) + logs, np.log(uneven) + evidence(levels))
-    logs += np.log([chance for _, chance in choices])
-    posterior = np.exp(logs - np.max(logs))
-    posterior /= posterior.sum()
-    best = choices[int(np.searchsorted(posterior.cumsum(), 0.5))][0]
-    # Well above the floor, this is what it adds to the square of the signal.
-    added = np.array([f.ratio**2 * magnitude.coils(f.coils).excess for f, _ in choices])
-    spread = np.sqrt(posterior @ (added - best.ratio**2 * magnitude.coils(best.coils).excess) ** 2)
-    return best._replace(doubt=float(np.hypot(spread / best.ratio**2, max(best.doubt, _AIR_DOUBT))))
+    if not uneven:
+        return evidence(None)
+    return np.logaddexp(np.log(1 - uneven) + evidence(None), np.log(uneven) + evidence(levels))
+
+
+def choose_floor(choices: Choices, log_likelihood: np.ndarray) -> Floor:
+    """The posterior's median. That posterior is skewed, so the error follows its longer tail."""
+    logs = log_likelihood + np.log([chance for _, chance in choices])
+    excess = np.array([floor.excess for floor, _ in choices])
+    order = np.argsort(excess)
+    below = np.exp(logs - logs.max())[order].cumsum()
+    low, middle, high = order[np.searchsorted(below / below[-1], [_TAIL, 0.5, 1 - _TAIL])]
+    best = choices[middle][0]
+    reach = np.abs(excess[[low, high]] - excess[middle]).max() / (best.ratio**2 + TINY)
+    return best._replace(error=float(np.hypot(reach / 1.64, best.error)))
 
 
 def _cost(floor: Floor, extra: float, cells: Cells, levels: np.ndarray | None) -> float:
@@ -118,17 +176,18 @@ def _cost(floor: Floor, extra: float, cells: Cells, levels: np.ndarray | None) -
     """
     signal, scatter, weight, floor_levels = cells
     by_volume = start = np.float32(1) if levels is None else single(levels[:, None] ** 2)
-    variance = np.average(scatter / start, axis=0, weights=weight) + 1e-20
+    variance = np.average(scatter / start, axis=0, weights=weight) + TINY
     for _ in range(4):
-        level = single(floor.ratio * floor_levels[:, None]) * np.sqrt(variance)
-        expected = variance * relative_variance(signal, level, floor.coils) + (extra * signal) ** 2
+        level = single(floor.ratio * floor_levels[:, None]) * np.sqrt(variance) + TINY
+        expected = variance * near_floor(signal, level, floor.coils) + (extra * signal) ** 2
         if levels is not None:
-            again = np.average(scatter / (expected * start), axis=1, weights=weight)[:, None] + 1e-9
+            again = np.average(scatter / (expected * start), axis=1, weights=weight)[:, None] + TINY
             by_volume = start * again / np.quantile(again, 0.75)
-        change = np.average(scatter / (expected * by_volume), axis=0, weights=weight) + 1e-9
+        change = np.average(scatter / (expected * by_volume), axis=0, weights=weight) + TINY**0.5
         variance = variance * change
     expected = expected * by_volume * change
     cost = FREEDOM / 2 * weight * (np.log(expected) + scatter / expected)
-    if floor.source == "tissue":  # no mean lies below the floor
-        cost += np.minimum((np.maximum(0.85 * level - signal, 0) * SIDE) ** 2 / variance, 8) / 2
+    if floor.source == "tissue":
+        below = np.maximum(_BELOW * level - signal, 0) * SIDE
+        cost += np.minimum(below**2 / (2 * variance), _MOST_COST)
     return float(cost.sum(dtype=float))

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.networks.spatial.graph import row_numbers, steps_of, walk
-from ivim_bnnet.networks.spatial.network import SLOTS, Inputs
+from ivim_bnnet.networks.spatial.network import SLOTS, VoxelInputs
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.result import Fit
-from ivim_bnnet.stages.spatial.slots import Slots, Voxels
+from ivim_bnnet.result import FitData
+from ivim_bnnet.stages.spatial.slots import Slots, Summaries
 
 _VOLUMES = 24  # whose residuals are compared: more would cost time and show little more
 _RUN = 3  # volumes next to each other in b: their sum shows errors that repeats share
@@ -25,7 +25,7 @@ class Slice(NamedTuple):
     at: tuple  # their index in a map
     rows: np.ndarray  # (x, y): see `row_numbers`
     steps: np.ndarray
-    voxels: Voxels
+    voxels: Summaries
     residuals: np.ndarray  # (rows, columns); each group of columns has length 1
     powers: np.ndarray  # (groups, rows): the mean squares before that, over sigma²
 
@@ -38,7 +38,7 @@ class Slice(NamedTuple):
 class Reader:
     """Cuts a fit into slices, along the axis on which its voxels are longest."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: FitData) -> None:
         scan = fit.samples
         assert scan.grid is not None
         self.fit, self.slots = fit, Slots(fit.model, fit.prior)
@@ -87,7 +87,7 @@ class Reader:
         estimate, std, low, high = (
             np.stack([m[name][plane][inside] for name in fit.model.names]) for m in maps
         )
-        voxels = Voxels(estimate, std, low, high, np.nan_to_num(fit.pairs[*at].T))
+        voxels = Summaries(estimate, std, low, high, np.nan_to_num(fit.pairs[*at].T))
 
         def samples(array: np.ndarray) -> np.ndarray:
             return array[plane][..., self.volumes][inside].astype(np.float32, copy=False)
@@ -106,7 +106,7 @@ class Reader:
         powers = (squares / self.groups.sum(axis=0)).T
         return Slice(tuple(at), row_numbers(inside), steps_of(inside), voxels, residuals, powers)
 
-    def describe(self, here: Slice, beside: Sequence[Slice | None]) -> Inputs:
+    def describe(self, here: Slice, beside: Sequence[Slice | None]) -> VoxelInputs:
         """The network's inputs for a slice, which has these two `beside` it."""
         slots, voxels, fit = self.slots, here.voxels, self.fit
         matrix = slots.split(voxels)[1]
@@ -131,7 +131,7 @@ class Reader:
         ]
         arrays = (slots.space(voxels.estimate), noise, common)
         value, noise, common = (np.ascontiguousarray(array.T) for array in arrays)
-        return Inputs(value, noise, common, np.array(features, np.float32).T)
+        return VoxelInputs(value, noise, common, np.array(features, np.float32).T)
 
     def _measured_errors(self, here: Slice) -> np.ndarray:
         """Those that neighbours share: gains at low and at high b, and a doubtful floor."""
@@ -140,10 +140,10 @@ class Reader:
             return np.zeros((3, len(signal)), np.float32)
         at, snr = here.at, signal / noise.sigma[here.at]
         gains = [(2 * size[at] * snr) ** 2 for size in (noise.shared, noise.shared_high)]
-        floor = 1000 * noise.floor_doubt * (noise.floor[at] / signal) ** 2
+        floor = 1000 * noise.floor_error * (noise.floor[at] / signal) ** 2
         return np.log1p(np.minimum([*gains, floor], 200)) / 2
 
-    def _against_prior(self, voxels: Voxels) -> np.ndarray:
+    def _against_prior(self, voxels: Summaries) -> np.ndarray:
         """Posterior means lean towards the prior and away from its bounds, all alike."""
         slots = self.slots
         rows = slots.rows[:-1]

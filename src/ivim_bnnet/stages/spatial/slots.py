@@ -14,7 +14,7 @@ ROLES = (Role.DIFFUSION, Role.FRACTION, Role.PERFUSION)
 _TINY = 1e-6  # of a value: a smaller std is rounding
 
 
-class Voxels(NamedTuple):
+class Summaries(NamedTuple):
     """Posteriors with voxels on the last axis. P counts the model's quantities."""
 
     estimate: np.ndarray  # (P, voxels), as the next three
@@ -54,7 +54,7 @@ class Slots:
         """What one unit of each filled slot is worth, at this estimate."""
         return np.where(self.logarithmic, estimate[self.rows], np.float32(1))
 
-    def split(self, voxels: Voxels) -> tuple[np.ndarray, np.ndarray]:
+    def split(self, voxels: Summaries) -> tuple[np.ndarray, np.ndarray]:
         """The correlation matrix, (P, P, voxels), and the part of it that comes from noise.
 
         As far as the data leave a further parameter at its prior, such as K with few high
@@ -68,14 +68,14 @@ class Slots:
             noise = noise - noise[:, None, j] * (noise[j] * (unmeasured / own))
         return whole, noise
 
-    def stds(self, voxels: Voxels, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def stds(self, voxels: Summaries, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slots' std from noise, and that which is common to neighbours."""
         std = voxels.std[self.rows] / self.unit(voxels.estimate)
         std = np.maximum(std, _TINY * np.where(self.logarithmic, 1, self.highest[self.rows]))
         share = np.clip(noise[self.rows, self.rows], _TINY, 1)
         return self.spread(std * np.sqrt(share), 1), self.spread(std * np.sqrt(1 - share))
 
-    def update(self, voxels: Voxels, found: Posterior, level: float) -> Voxels:
+    def update(self, voxels: Summaries, found: Posterior, level: float) -> Summaries:
         """The slots become what the network `found`, and the other quantities follow them."""
         rows, normal = self.rows, float(ndtri((1 + level) / 2))
         estimate, std, low, high = (array.copy() for array in voxels[:4])
@@ -93,12 +93,12 @@ class Slots:
             [[sum(x * y for x, y in zip(a, b, strict=False)) for b in root] for a in root]
         )
         if self.others:
-            matrix = self._condition(voxels, Voxels(estimate, std, low, high, matrix))
+            matrix = self._condition(voxels, Summaries(estimate, std, low, high, matrix))
         else:
             matrix = matrix[np.ix_(*[np.argsort(rows)] * 2)]
         for fast, slow in pairwise(map(self.model.names.index, reversed(self.model.ascending))):
             estimate[slow] = np.minimum(estimate[slow], estimate[fast] * np.float32(1 - 1e-6))
-        return Voxels(
+        return Summaries(
             estimate,
             std,
             np.minimum(np.maximum(low, self.lowest), estimate),
@@ -106,7 +106,7 @@ class Slots:
             np.clip(matrix[np.triu_indices(len(matrix), 1)], -1, 1),
         )
 
-    def _condition(self, old: Voxels, new: Voxels) -> np.ndarray:
+    def _condition(self, old: Summaries, new: Summaries) -> np.ndarray:
         """Fill in the other quantities of `new` by Gaussian conditioning on the slots.
 
         `new.pairs` is the slots' correlation matrix. Returns that of all quantities.

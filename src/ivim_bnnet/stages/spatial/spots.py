@@ -3,7 +3,7 @@
 import numpy as np
 
 from ivim_bnnet.networks.spatial.graph import ring
-from ivim_bnnet.networks.spatial.network import Inputs, Posterior
+from ivim_bnnet.networks.spatial.network import Posterior, VoxelInputs
 
 # In stds of the voxel fit, beyond the nearest of the eight neighbours' estimates. Noise alone
 # reaches the first in about one voxel of a thousand, and the second hardly ever.
@@ -13,7 +13,7 @@ _DOUBTFUL, _CLEAR = 3.1, 4.1
 _AS_DISTANT, _OVER_NOISE = 0.9, 1.3
 
 
-def keep_spots(found: Posterior, inputs: Inputs, steps: np.ndarray) -> Posterior:
+def keep_spots(found: Posterior, inputs: VoxelInputs, steps: np.ndarray) -> Posterior:
     """The network weighs a spot by how rare spots are. A reader must see it however rare."""
     value, std = inputs.value.T, np.hypot(inputs.noise, inputs.common).T
     near, own = ring(np, steps, 1).T, np.arange(steps.shape[1])

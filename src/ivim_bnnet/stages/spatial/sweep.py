@@ -11,7 +11,7 @@ import numpy as np
 
 from ivim_bnnet.networks.spatial import network
 from ivim_bnnet.networks.spatial.graph import ring
-from ivim_bnnet.networks.spatial.network import ACROSS, LAYERS, Inputs, Shown, State, Weights
+from ivim_bnnet.networks.spatial.network import ACROSS, LAYERS, Signals, State, VoxelInputs, Weights
 from ivim_bnnet.runtime import cores, one_blas_thread
 from ivim_bnnet.stages.spatial.features import Reader, Slice
 from ivim_bnnet.stages.spatial.spots import keep_spots
@@ -26,9 +26,9 @@ _WIDER = 1.05
 
 class _Progress(NamedTuple):
     plane: Slice
-    inputs: Inputs
+    inputs: VoxelInputs
     state: State
-    shown: Shown
+    shown: Signals
 
 
 def sweep(
@@ -74,14 +74,14 @@ def _advance(
         after = State(*map(np.empty_like, state))
         for start in range(0, len(near), _ROWS):
             rows = slice(start, start + _ROWS)
-            part = Inputs(*(x[rows] for x in inputs)), State(*(x[rows] for x in state))
+            part = VoxelInputs(*(x[rows] for x in inputs)), State(*(x[rows] for x in state))
             found = network.layer(np, weights, number, *part, shown, near[rows])
             after.hidden[rows], after.shift[rows] = found
         state, shown = after, network.show(inputs, after)
     return _Progress(plane, inputs, state, shown)
 
 
-def _across(here: _Progress, beside: Sequence[_Progress | None]) -> tuple[Shown, np.ndarray]:
+def _across(here: _Progress, beside: Sequence[_Progress | None]) -> tuple[Signals, np.ndarray]:
     """What three slices show, as one table, and the rows in it next to each voxel of `here`."""
     tables, near = [here.shown], []
     for other in beside:
@@ -89,7 +89,7 @@ def _across(here: _Progress, beside: Sequence[_Progress | None]) -> tuple[Shown,
         offset = sum(len(table.value) for table in tables)
         near.append(np.where(rows < 0, np.arange(len(rows)), rows + offset))
         tables += [other.shown] if other else []
-    return Shown(*map(np.concatenate, zip(*tables, strict=True))), np.stack(near, axis=1)
+    return Signals(*map(np.concatenate, zip(*tables, strict=True))), np.stack(near, axis=1)
 
 
 def _with_neighbours(

@@ -7,14 +7,14 @@ import numpy as np
 from ivim_bnnet.corrections import Neighbours
 from ivim_bnnet.methods.flags import PARAMETER_FLAGS, parameter_flags
 from ivim_bnnet.networks.spatial.network import Posterior, shipped
-from ivim_bnnet.result import Fit
+from ivim_bnnet.result import FitData
 from ivim_bnnet.stages.spatial.features import Reader, Slice
 from ivim_bnnet.stages.spatial.sweep import sweep
 
 _SAMPLED = 2048  # voxels of a slice at most, for the median gain
 
 
-def use_neighbours(fit: Fit) -> Fit:
+def use_neighbours(fit: FitData) -> FitData:
     """The fit of an image, with each voxel that has signal informed by those around it.
 
     It takes over the maps of `fit` and writes to them.

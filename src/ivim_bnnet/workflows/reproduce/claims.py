@@ -18,7 +18,7 @@ from ivim_bnnet.workflows.reproduce.plan import (
     PARAMETERS,
     TRAINING_SETS,
 )
-from ivim_bnnet.workflows.reproduce.table import Row, Table
+from ivim_bnnet.workflows.reproduce.table import ResultTable, Row
 
 Verdict = tuple[Any, Row]  # whether it holds, and what was measured
 CHOSEN = {"method": PAPER, "training": CHOSEN_SET, "dropout": CHOSEN_RATE}
@@ -31,7 +31,7 @@ class Claim(NamedTuple):
     text: str
     rule: str
     table: str
-    judge: Callable[[Table], Verdict]
+    judge: Callable[[ResultTable], Verdict]
     source: str = "abstract"
 
 
@@ -39,8 +39,8 @@ def _by_snr(values: np.ndarray) -> Row:
     return {f"SNR {snr}": value for snr, value in zip(PUBLISHED_SNRS, values, strict=False)}
 
 
-def _falls(column: str) -> Callable[[Table], Verdict]:
-    def judge(rows: Table) -> Verdict:
+def _falls(column: str) -> Callable[[ResultTable], Verdict]:
+    def judge(rows: ResultTable) -> Verdict:
         curves = {
             name: rows.where(training=name, dropout=CHOSEN_RATE).curve(column, "snr")
             for name in TRAINING_SETS
@@ -51,7 +51,7 @@ def _falls(column: str) -> Callable[[Table], Verdict]:
     return judge
 
 
-def _beats_matched(rows: Table) -> Verdict:
+def _beats_matched(rows: ResultTable) -> Verdict:
     def error(training: str, snr: int) -> float:
         return rows.where(training=training, dropout=CHOSEN_RATE, snr=snr).mean("relative_error")
 
@@ -59,7 +59,7 @@ def _beats_matched(rows: Table) -> Verdict:
     return (ratios < 1).all(), {"error / the matched network's": _by_snr(ratios)}
 
 
-def _finds_square(rows: Table) -> Verdict:
+def _finds_square(rows: ResultTable) -> Verdict:
     ratio = rows.where(method=PAPER, map="mean/std")
     measured = {
         column: {name: ratio.where(parameter=name).mean(column) for name in PARAMETERS}
@@ -68,8 +68,8 @@ def _finds_square(rows: Table) -> Verdict:
     return max(measured["highlighted_in_square"].values()) > 0.5, dict(measured)
 
 
-def _against_curve_fit(column: str, limit: float) -> Callable[[Table], Verdict]:
-    def judge(rows: Table) -> Verdict:
+def _against_curve_fit(column: str, limit: float) -> Callable[[ResultTable], Verdict]:
+    def judge(rows: ResultTable) -> Verdict:
         ratios = {
             name: rows.where(**CHOSEN, parameter=name).curve(column, "snr")
             / rows.where(method=CURVE_FIT, parameter=name).curve(column, "snr")
@@ -81,7 +81,7 @@ def _against_curve_fit(column: str, limit: float) -> Callable[[Table], Verdict]:
     return judge
 
 
-def _best_rate(rows: Table) -> Verdict:
+def _best_rate(rows: ResultTable) -> Verdict:
     rows = rows.where(training=CHOSEN_SET)
     rates = sorted(rows.distinct("dropout"))
     error, std = rows.curve("relative_error", "dropout"), rows.curve("relative_std", "dropout")
@@ -92,28 +92,28 @@ def _best_rate(rows: Table) -> Verdict:
     return CHOSEN_RATE in best.values(), best | {"rates": rates, "error": error, "uncertainty": std}
 
 
-def _pairs(rows: Table, column: str) -> dict[str, float]:
+def _pairs(rows: ResultTable, column: str) -> dict[str, float]:
     return {pair: rows.where(pair=pair).mean(column) for pair in rows.distinct("pair")}
 
 
-def _uncorrelated(rows: Table) -> Verdict:
+def _uncorrelated(rows: ResultTable) -> Verdict:
     sizes = _pairs(rows.where(**CHOSEN), "mean_magnitude")
     return all((size >= 0.2) == (pair == "f-S0") for pair, size in sizes.items()), dict(sizes)
 
 
-def _correlation_falls(rows: Table) -> Verdict:
+def _correlation_falls(rows: ResultTable) -> Verdict:
     rows = rows.where(training=CHOSEN_SET)
     rates, sizes = sorted(rows.distinct("dropout")), rows.curve("mean_magnitude", "dropout")
     rank = spearmanr(rates, sizes).statistic
     return rank <= -0.8, {"rank correlation": rank, "rates": rates, "magnitude": sizes}
 
 
-def _faster(rows: Table) -> Verdict:
+def _faster(rows: ResultTable) -> Verdict:
     (paper,), (baseline,) = rows.where(method=PAPER), rows.where(method=CURVE_FIT)
     return paper["speedup_per_core"] >= 21, {PAPER: paper, CURVE_FIT: baseline}
 
 
-def _covers(rows: Table) -> Verdict:
+def _covers(rows: ResultTable) -> Verdict:
     methods = {PAPER: rows.where(**CHOSEN)} | {m: rows.where(method=m) for m in (DEFAULT, EXACT)}
     shares = {
         method: np.array([own.where(parameter=p).curve("coverage", "snr") for p in PARAMETERS])
@@ -123,13 +123,13 @@ def _covers(rows: Table) -> Verdict:
     return (abs(shares[PAPER] - 0.9) <= 0.05).all(), measured
 
 
-def _true_correlation(rows: Table) -> Verdict:
+def _true_correlation(rows: ResultTable) -> Verdict:
     paper = _pairs(rows.where(**CHOSEN), "mean_correlation")
     exact = _pairs(rows.where(method=EXACT), "mean_correlation")
     return all(abs(paper[pair] - exact[pair]) < 0.2 for pair in paper), {PAPER: paper, EXACT: exact}
 
 
-def _noise_map(rows: Table) -> Verdict:
+def _noise_map(rows: ResultTable) -> Verdict:
     area = rows.where(method=DEFAULT, map="sigma").mean("auc")
     return area >= 0.95, {"auc": area}
 
@@ -210,7 +210,7 @@ CLAIMS = (
 _ONCE = ("speed", "noise map")  # these depend on no reading and no seed
 
 
-def judge_all(tables: Mapping[str, Table]) -> list[Row]:
+def judge_all(tables: Mapping[str, ResultTable]) -> list[Row]:
     """The content of claims.json. `holds` is for the default reading and the mean over seeds."""
     entries = []
     for claim in CLAIMS:
@@ -232,13 +232,13 @@ def judge_all(tables: Mapping[str, Table]) -> list[Row]:
     return entries
 
 
-def _with_seeds(claim: Claim, rows: Table) -> Row:
+def _with_seeds(claim: Claim, rows: ResultTable) -> Row:
     seeds = rows.where(method=PAPER).distinct("seed")
-    each = [Table(row for row in rows if row["seed"] in (seed, None)) for seed in seeds]
+    each = [ResultTable(row for row in rows if row["seed"] in (seed, None)) for seed in seeds]
     return _verdict(claim, rows) | {"holds_by_seed": [bool(claim.judge(own)[0]) for own in each]}
 
 
-def _verdict(claim: Claim, rows: Table) -> Row:
+def _verdict(claim: Claim, rows: ResultTable) -> Row:
     holds, measured = claim.judge(rows)
     return {"measured": _plain(measured), "holds": bool(holds)}
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from ivim_bnnet.workflows.reproduce.plan import CURVE_FIT, DEFAULT, EXACT, PAPER, PARAMETERS
-from ivim_bnnet.workflows.reproduce.square import PERCENTILE, SHOWN, Scene
-from ivim_bnnet.workflows.reproduce.table import Table
+from ivim_bnnet.workflows.reproduce.square import PERCENTILE, SHOWN, SquareScene
+from ivim_bnnet.workflows.reproduce.table import ResultTable
 
 _METHODS: dict[str, dict[str, Any]] = {
     PAPER: {"color": "#D55E00", "marker": "o"},
@@ -20,14 +20,14 @@ _METHODS: dict[str, dict[str, Any]] = {
 _SETS = ("#56B4E9", "#009E73", "#E69F00", "#CC79A7", "#D55E00", "#777777")
 _AXES = {"snr": "SNR of the data", "dropout": "dropout rate"}
 
-Lines = Mapping[str, tuple[Table, dict[str, Any]]]
+Lines = Mapping[str, tuple[ResultTable, dict[str, Any]]]
 
 
 def _label(name: str) -> str:
     return name.replace("Dstar", "D*").replace("-", " with ")
 
 
-def _by_method(rows: Table, *left_out: str) -> dict[str, tuple[Table, dict[str, Any]]]:
+def _by_method(rows: ResultTable, *left_out: str) -> dict[str, tuple[ResultTable, dict[str, Any]]]:
     methods = [name for name in _METHODS if name not in left_out]
     return {name: (rows.where(method=name), _METHODS[name]) for name in methods}
 
@@ -85,7 +85,7 @@ def _error_grid(lines: Lines, along: str, title: str, std: str = "relative_std")
     return _finish(figure, title)
 
 
-def training_sets(rows: Table) -> Figure:
+def training_sets(rows: ResultTable) -> Figure:
     """Figure 1."""
     names = rows.where(method=PAPER).distinct("training")
     lines = {
@@ -96,7 +96,7 @@ def training_sets(rows: Table) -> Figure:
     return _error_grid(lines | others, "snr", "1. One network for each training SNR")
 
 
-def noisy_square(images: Table, scene: Scene) -> Figure:
+def noisy_square(images: ResultTable, scene: SquareScene) -> Figure:
     """Figure 2."""
     methods = [method for method in _METHODS if images.where(method=method)]
     x, y = (np.flatnonzero(scene.body.any(axis=axis)) for axis in (1, 0))
@@ -127,19 +127,19 @@ def noisy_square(images: Table, scene: Scene) -> Figure:
     return figure
 
 
-def against_curve_fit(rows: Table) -> Figure:
+def against_curve_fit(rows: ResultTable) -> Figure:
     """Figure 3. The std is a median here: a few voxels give curve_fit's mean any size."""
     title = "3. The published network against curve_fit"
     return _error_grid(_by_method(rows), "snr", title, std="median_relative_std")
 
 
-def dropout_rates(rows: Table) -> Figure:
+def dropout_rates(rows: ResultTable) -> Figure:
     """Figure 4."""
     title = "4. The dropout rate, averaged over the SNRs"
     return _error_grid(_by_method(rows, CURVE_FIT), "dropout", title)
 
 
-def correlations(rows: Table) -> Figure:
+def correlations(rows: ResultTable) -> Figure:
     """Figure 5."""
     figure = Figure(figsize=(10, 6), layout="constrained")
     grid = figure.subplots(2, 3, sharex=True, sharey=True)

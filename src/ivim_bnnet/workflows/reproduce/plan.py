@@ -22,7 +22,7 @@ TRAINING_SETS = {f"SNR {snr}": (snr,) for snr in PUBLISHED_SNRS} | {"mixed": PUB
 CHOSEN_SET, CHOSEN_RATE = "SNR 50", 0.4  # the abstract's own choices
 
 
-class Reading(NamedTuple):
+class Interpretation(NamedTuple):
     """One way to settle what the abstract leaves open."""
 
     placement: str
@@ -35,9 +35,9 @@ class Reading(NamedTuple):
 
 MAIN = "default"
 READINGS = {
-    MAIN: Reading("inner", repeats=True),
-    "dropout after every layer": Reading("all", repeats=True),
-    "one input a b-value": Reading("inner", repeats=False),
+    MAIN: Interpretation("inner", repeats=True),
+    "dropout after every layer": Interpretation("all", repeats=True),
+    "one input a b-value": Interpretation("inner", repeats=False),
 }
 
 

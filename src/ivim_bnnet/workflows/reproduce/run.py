@@ -28,7 +28,7 @@ from ivim_bnnet.workflows.reproduce.plan import (
     MAIN,
     Plan,
 )
-from ivim_bnnet.workflows.reproduce.table import Row, Table
+from ivim_bnnet.workflows.reproduce.table import ResultTable, Row
 from ivim_bnnet.workflows.reproduce.timing import timing_step
 
 RECORD = "claims.json"
@@ -51,7 +51,7 @@ def reproduce(
     check_output(out, RECORD, overwrite=True, names=_FILES)
     scene = square.make_scene(scan, bval)
     _begin(out, {"version": version("ivim-bnnet"), "scan": scene.hash, **asdict(plan)}, overwrite)
-    tables: dict[str, Table] = defaultdict(Table)
+    tables: dict[str, ResultTable] = defaultdict(ResultTable)
     with tqdm(_steps(plan, scene).items(), unit=" steps", disable=not progress) as bar:
         for name, step in bar:
             bar.set_description(name)
@@ -85,7 +85,7 @@ def _begin(out: Path, identity: Row, overwrite: bool) -> None:
     write_json(path, identity)
 
 
-def _steps(plan: Plan, scene: square.Scene) -> dict[str, Step]:
+def _steps(plan: Plan, scene: square.SquareScene) -> dict[str, Step]:
     steps: dict[str, Step] = {}
     for reading, seed in product(plan.readings, plan.seeds):
         for training, rate in plan.networks:
@@ -100,10 +100,10 @@ def _steps(plan: Plan, scene: square.Scene) -> dict[str, Step]:
     return steps | {"timing": partial(timing_step, plan)}
 
 
-def _write(folder: Path, tables: Mapping[str, Table], scene: square.Scene) -> None:
-    def among(rows: Table, **wanted: object) -> Table:
+def _write(folder: Path, tables: Mapping[str, ResultTable], scene: square.SquareScene) -> None:
+    def among(rows: ResultTable, **wanted: object) -> ResultTable:
         """Those networks, and the methods that they are compared with."""
-        return Table(rows.where(**wanted) + rows.where(seed=None))
+        return ResultTable(rows.where(**wanted) + rows.where(seed=None))
 
     errors = tables["errors"]
     experiments = [

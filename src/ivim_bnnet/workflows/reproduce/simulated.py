@@ -8,11 +8,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ivim_bnnet.analysis.accuracy import score
 from ivim_bnnet.analysis.baseline import curve_fit_baseline
 from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.fit import Fit
 from ivim_bnnet.physics.simulation import PUBLISHED_SNRS, simulate
-from ivim_bnnet.result import Fit, Maps
+from ivim_bnnet.result import Maps
+from ivim_bnnet.workflows.accuracy import score
 from ivim_bnnet.workflows.reproduce import plan as plans
 from ivim_bnnet.workflows.reproduce.plan import CURVE_FIT, PAPER, PARAMETERS, READINGS, Plan
 from ivim_bnnet.workflows.reproduce.table import Row

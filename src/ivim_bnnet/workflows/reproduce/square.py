@@ -10,11 +10,11 @@ from scipy.stats import mannwhitneyu
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.fit import Fit
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.physics.acquisition import shells_of
 from ivim_bnnet.physics.phantom import SHAPE, make_phantom
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
-from ivim_bnnet.result import Fit
 from ivim_bnnet.workflows.reproduce.plan import (
     EXACT,
     MAIN,
@@ -37,7 +37,7 @@ SHOWN = [
 ]
 
 
-class Scene(NamedTuple):
+class SquareScene(NamedTuple):
     """One slice with the noise added.
 
     The abstract is about single voxels. With three axes, `data` is fitted as independent curves.
@@ -53,7 +53,7 @@ class Scene(NamedTuple):
         return hashlib.sha256(self.data.tobytes() + self.bvals.tobytes()).hexdigest()
 
 
-def make_scene(dwi: Path | None, bval: str | None = None) -> Scene:
+def make_scene(dwi: Path | None, bval: str | None = None) -> SquareScene:
     """The middle slice of a scan, or of the phantom, with a noisy square amid the body."""
     if dwi is None:
         return _add_square(make_phantom(shape=(*SHAPE[:2], 1)).data[:, :, 0], PUBLISHED_BVALS)
@@ -66,7 +66,7 @@ def make_scene(dwi: Path | None, bval: str | None = None) -> Scene:
         return _add_square(scan.data[:, :, scan.data.shape[2] // 2][..., used], bvals[used])
 
 
-def _add_square(image: np.ndarray, bvals: np.ndarray) -> Scene:
+def _add_square(image: np.ndarray, bvals: np.ndarray) -> SquareScene:
     valid = np.isfinite(image).all(axis=-1) & image.any(axis=-1)
     data = np.where(valid[..., None], image, 0).astype(np.float32)
     body = Estimator(bvals, method="lsq", progress=False).fit(data).has_signal
@@ -82,10 +82,10 @@ def _add_square(image: np.ndarray, bvals: np.ndarray) -> Scene:
     square[x : x + side, y : y + side] = True
     std = np.percentile(data, 99, axis=(0, 1)) / 5  # of each volume's own image
     data[square] += np.random.default_rng(0).normal(size=(square.sum(), bvals.size)) * std
-    return Scene(data, bvals, square, body | square)
+    return SquareScene(data, bvals, square, body | square)
 
 
-def network_step(plan: Plan, scene: Scene, reading: str, seed: int) -> dict[str, list[Row]]:
+def network_step(plan: Plan, scene: SquareScene, reading: str, seed: int) -> dict[str, list[Row]]:
     """Train the published network for the scan's protocol, and score its maps."""
     data, bvals = scene.data, scene.bvals
     if not READINGS[reading].repeats:
@@ -100,7 +100,7 @@ def network_step(plan: Plan, scene: Scene, reading: str, seed: int) -> dict[str,
     return _score(fit, scene, labels, show=(reading, seed) == (MAIN, plan.seeds[0]))
 
 
-def yardstick_step(scene: Scene, method: str) -> dict[str, list[Row]]:
+def yardstick_step(scene: SquareScene, method: str) -> dict[str, list[Row]]:
     """Score the maps of the default method, or of the exact posterior, with default settings."""
     estimator = Estimator(
         scene.bvals, method="bayes" if method == EXACT else method, progress=False
@@ -109,7 +109,7 @@ def yardstick_step(scene: Scene, method: str) -> dict[str, list[Row]]:
     return _score(estimator.fit(scene.data, scene.body), scene, labels, show=True)
 
 
-def _score(fit: Fit, scene: Scene, labels: Row, show: bool) -> dict[str, list[Row]]:
+def _score(fit: Fit, scene: SquareScene, labels: Row, show: bool) -> dict[str, list[Row]]:
     maps: dict[tuple[str, Any], np.ndarray] = {}
     for name in PARAMETERS:
         mean, std = abs(fit.estimate[name]) + 1e-12, fit.std[name]

@@ -8,12 +8,12 @@ import numpy as np
 Row = dict[str, Any]
 
 
-class Table(list[Row]):
+class ResultTable(list[Row]):
     """A list of rows."""
 
-    def where(self, **wanted: Any) -> "Table":
+    def where(self, **wanted: Any) -> "ResultTable":
         """The rows that have these values."""
-        return Table(row for row in self if all(row.get(k) == v for k, v in wanted.items()))
+        return ResultTable(row for row in self if all(row.get(k) == v for k, v in wanted.items()))
 
     def distinct(self, column: str) -> list[Any]:
         """A column's values, each once, in the order of the rows."""

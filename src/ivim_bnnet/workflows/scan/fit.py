@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,16 +18,17 @@ from ivim_bnnet.analysis.regions.table import RegionTable, region_table
 from ivim_bnnet.analysis.verdict import summarise
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.fit import Fit
 from ivim_bnnet.io.folder import check_output, files_in, staged
 from ivim_bnnet.io.record import Record, make_record, write_record
-from ivim_bnnet.io.results import RECORD, Rename, write_corrected, write_maps
+from ivim_bnnet.io.results import RECORD, Rename, checksums, write_corrected, write_maps
 from ivim_bnnet.io.tables.spreadsheet import write_table
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.status import Status
+from ivim_bnnet.progress import Progress
 from ivim_bnnet.report.page import write_report
-from ivim_bnnet.result import Fit
 from ivim_bnnet.stages.checks.findings import check_scan
 from ivim_bnnet.workflows.scan.inputs import Inputs, PathLike, read_inputs
 from ivim_bnnet.workflows.scan.options import ScanOptions
@@ -50,12 +52,13 @@ def fit_scan(
     *,
     overwrite: bool = False,
     dicom_out: bool = False,
+    progress: bool | Progress | None = None,
     options: ScanOptions = ScanOptions(),  # noqa: B008 (it is frozen)
     **keywords: Any,
 ) -> Result:
     """All of `ivim-bnnet fit`. If it fails, `out` is left as it was.
 
-    The keywords are the command's options: the fields of `Settings`, those of `read_inputs`, and
+    The keywords are the command's options: those of `Estimator` and `read_inputs`, and
     `title`, `report`, `checks` and `save_corrected`. They override `options`.
     """
     options, reading = options.changed(keywords)
@@ -69,7 +72,7 @@ def fit_scan(
     if options.save_corrected and inputs.scan.grid is None:
         raise InputError(f"{inputs.source}: Only images are corrected. Leave out --save-corrected.")
     check_output(out, RECORD, overwrite=overwrite, inputs=inputs.files)
-    result = analyse(inputs, options)
+    result = analyse(inputs, options, partial(make_estimator, progress=progress))
     with staged(out, RECORD, overwrite=overwrite, inputs=inputs.files) as folder:
         if dicom_out and inputs.dicom is not None:
             from ivim_bnnet.io.dicom.maps import write_parametric_maps  # the `dicom` extra
@@ -94,9 +97,11 @@ def _importing_jax(paths: list[Path]) -> Iterator[None]:
         sys.setswitchinterval(interval)
 
 
-def make_estimator(acquisition: Acquisition, settings: Settings) -> Estimator:
+def make_estimator(
+    acquisition: Acquisition, settings: Settings, progress: bool | Progress | None = None
+) -> Estimator:
     """An Estimator from hashable arguments, so that a study can keep one for each protocol."""
-    return Estimator(acquisition, **vars(settings))
+    return Estimator(acquisition, progress=progress, **vars(settings))
 
 
 def analyse(
@@ -193,5 +198,6 @@ def write_results(
         record,
         settings=record.settings | choices,
         warnings=list(result.warnings),
+        checksums=checksums(fit),
         files=sorted([*files_in(folder), rename(RECORD)]),
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.formatting import TITLE
 from ivim_bnnet.io.priors import read_prior
 from ivim_bnnet.io.text import decode
 from ivim_bnnet.methods.settings import Settings
@@ -23,7 +24,7 @@ class ScanOptions:
     checks: bool = True  # refuse data that contradict the b-values; if False, only warn
     exclude_volumes: tuple[int, ...] = ()  # counting from 0
     report: bool = True
-    title: str = "IVIM fit"  # not the file's name, which often holds the patient's
+    title: str = TITLE
     save_corrected: bool = False
 
     def __post_init__(self) -> None:
@@ -38,7 +39,9 @@ class ScanOptions:
 
     def changed(self, keywords: Mapping[str, Any]) -> tuple["ScanOptions", dict[str, Any]]:
         """These options with the keywords that name one of them or a setting, and the others."""
-        others = dict(keywords)
+        from ivim_bnnet.io.voxel_maps import with_maps_read
+
+        others = with_maps_read(keywords)
         settings = {name: others.pop(name) for name in vars(self.settings) if name in others}
         own = {name: others.pop(name) for name in vars(self) if name in others}
         model = settings.get("model", self.settings.model)

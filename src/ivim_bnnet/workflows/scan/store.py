@@ -1,35 +1,34 @@
-"""Save a fit, and load the results of `Fit.save`, `fit` and `study`."""
+"""Load the results of `Fit.save`, `fit` and `study`."""
 
 import os
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivim_bnnet.analysis.verdict import summarise
 from ivim_bnnet.arrays import own_copy
-from ivim_bnnet.errors import InputError
+from ivim_bnnet.corrections import Corrections
+from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.fit import Fit
 from ivim_bnnet.io.bids.output import names_beside
-from ivim_bnnet.io.folder import files_in, staged
 from ivim_bnnet.io.record import (
     Record,
     fingerprint,
-    make_record,
     read_record,
     witnesses,
-    write_record,
 )
-from ivim_bnnet.io.results import KINDS, RECORD, read_maps, write_maps
+from ivim_bnnet.io.results import KINDS, RECORD, read_given, read_maps, write_fit
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import Prior
-from ivim_bnnet.result import Fit
 from ivim_bnnet.scan import Grid, Scan
-from ivim_bnnet.workflows.scan.options import ScanOptions
 
+_STORAGE = 1e-5  # of a sample: what float32 may have changed
 _ROUNDING = 1e-3  # of the signal: more than processors differ by after registration
 
 
@@ -41,36 +40,41 @@ class StoredFit(Fit):
     grid: Grid | None
     names: tuple[str, ...] | None
 
-
-def save_fit(fit: Fit, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Write the maps and fit.json, as `ivim-bnnet fit` does."""
-    source: StoredFit | Scan
-    if isinstance(fit, StoredFit):
-        source, record = fit, replace(fit.record, study=None)
-    else:
-        source = fit.samples
-        record = make_record(fit, summarise(fit, source.warnings), ScanOptions.title)
-    with staged(Path(folder), RECORD, overwrite=overwrite) as stage:
-        write_maps(stage, fit, source.grid, source.names)
-        files = sorted([*files_in(stage), RECORD])
-        write_record(stage / RECORD, replace(record, shape=list(fit.status.shape), files=files))
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the maps, with the record that they were loaded with."""
+        record = replace(self.record, study=None)
+        write_fit(self, record, self.grid, self.names, Path(folder), overwrite)
 
 
 def load_fit(path: str | os.PathLike[str], scan: Scan | ArrayLike | None = None) -> StoredFit:
     """The fit in a folder of results, or beside a record such as a study's `*_fit.json`.
 
     New regions and plots of curves need `scan`: the scan or array that was fitted. The volumes
-    that were excluded are left out of it, and it is corrected as it was for the fit.
+    that were excluded are left out of it, and it is corrected under the fit's settings.
     """
     file = _find_record(Path(path))
     record = read_record(file)
-    maps, grid, names = read_maps(file.parent, record, names_beside(file))
     with naming(file):
-        settings = record.fit_settings()
-        model = get_model(settings.model)
-        if list(model.names) != record.parameters:
+        try:
+            settings, prior = record.fit_settings(), Prior(**record.prior)
+            model = get_model(settings.model)
+            acquisition = Acquisition(**(record.given or {"bvals": record.bvals}))
+            used = np.array(record.used or [True] * len(acquisition))
+            fitted = Acquisition(**(record.acquisition or {"bvals": record.bvals}))
+            counts = {len(fitted), len(acquisition[used]), len(record.volumes)}
+            counts |= {
+                len(x) for x in (record.fingerprint, record.input_fingerprint) if x is not None
+            }
+        except (TypeError, IndexError) as error:
+            raise InputError(f"The record is damaged: {error}.") from error
+        if list(model.names) != record.parameters or list(prior) != [
+            p.name for p in model.parameters
+        ]:
             raise InputError(f"Its parameters are not those of the {model.name} model.")
-        acquisition = Acquisition(**(record.given or {"bvals": record.bvals}))
+        if len(counts) > 1:
+            raise InputError("The record is damaged: its lists of volumes differ in length.")
+    maps, grid, names = read_maps(file.parent, record, names_beside(file))
+    settings = replace(settings, **read_given(file.parent, record, names_beside(file)))  # type: ignore[arg-type]
     estimate, std, low, high = ({n: maps[n + end] for n in model.names} for end in KINDS.values())
     network = {"network_hash": record.network_hash} if record.network_hash else {}
     fit = StoredFit(
@@ -84,10 +88,10 @@ def load_fit(path: str | os.PathLike[str], scan: Scan | ArrayLike | None = None)
         kept=maps["kept"],
         scan=None,
         acquisition=acquisition,
-        used=np.array(record.used or [True] * len(acquisition)),
+        used=used,
         settings=settings,
         model=model,
-        prior=Prior(**record.prior),
+        prior=prior,
         noise=record.noise,
         interval=record.interval,
         calibrated=record.calibrated,
@@ -101,10 +105,18 @@ def load_fit(path: str | os.PathLike[str], scan: Scan | ArrayLike | None = None)
     if scan is None:
         return fit
     with naming(f"This is not the scan that was fitted in {path}"):
-        fitted = _fitted_volumes(fit, scan)
-        estimator = Estimator(fitted.acquisition, **vars(replace(settings, network=None)))
-        fit = replace(fit, scan=estimator.prepare(fitted))
+        given = _fitted_volumes(fit, scan, fitted)
+        estimator = Estimator(fitted, **vars(replace(settings, network=None)))
+        fit = replace(fit, scan=estimator.prepare(given))
         _check_samples(fit)
+    if _corrected(fit.corrections) != _corrected(fit.samples.corrections) or not _as_fitted(fit):
+        warnings.warn(
+            f"This release corrects the scan otherwise than the one that made {path}. The maps are "
+            "the stored ones, but new regions and curves use today's correction. Fit it again "
+            "to make them agree.",
+            InputWarning,
+            stacklevel=2,
+        )
     return fit
 
 
@@ -127,9 +139,8 @@ def _find_record(path: Path) -> Path:
     return found[0]
 
 
-def _fitted_volumes(fit: StoredFit, given: Scan | ArrayLike) -> Scan:
+def _fitted_volumes(fit: StoredFit, given: Scan | ArrayLike, acquisition: Acquisition) -> Scan:
     """The volumes of `given` that the fit used, with the acquisition that it had."""
-    acquisition = Acquisition(**(fit.record.acquisition or {"bvals": fit.record.bvals}))
     numbers = np.array(fit.record.volumes)
     data = given.data if isinstance(given, Scan) else own_copy(given)
     if not data.ndim or data.shape[:-1] != fit.status.shape:
@@ -148,7 +159,7 @@ def _fitted_volumes(fit: StoredFit, given: Scan | ArrayLike) -> Scan:
                 f"Its {COLUMNS[name].words if name in COLUMNS else 'b-values'} differ."
             )
     # Maps of a bare array lie on an assumed grid, which says nothing.
-    placed = fit.grid is not None and not np.allclose(fit.grid.affine, Grid().affine)
+    placed = fit.grid is not None and fit.grid.is_known
     if (
         fit.grid
         and scan.grid
@@ -160,13 +171,31 @@ def _fitted_volumes(fit: StoredFit, given: Scan | ArrayLike) -> Scan:
     return replace(scan, acquisition=acquisition, grid=grid, numbers=numbers)
 
 
+def _corrected(found: Corrections) -> tuple[bool, ...]:
+    """The stages that changed the samples' values."""
+    return found.resampled, found.anisotropy, bool(found.noise and found.noise.drift)
+
+
+def _agree(found: Any, stored: list[float]) -> bool:
+    return bool(np.abs(found - np.array(stored)).max() <= _ROUNDING * np.abs(stored).max())
+
+
+def _as_fitted(fit: StoredFit) -> bool:
+    return fit.record.fingerprint is None or _agree(fingerprint(fit), fit.record.fingerprint)
+
+
 def _check_samples(fit: StoredFit) -> None:
-    if fit.record.fingerprint is not None:
-        expected = np.array(fit.record.fingerprint)
-        if np.abs(fingerprint(fit) - expected).max() > _ROUNDING * np.abs(expected).max():
+    record = fit.record
+    if record.input_fingerprint is not None:
+        if not np.allclose(fit.samples.fingerprint, record.input_fingerprint, _STORAGE, 0):  # type: ignore[arg-type]
             raise InputError("Its samples differ.")
         return
-    # The first release kept no fingerprint, but its sigma is the size of the fit's residuals.
+    if record.fingerprint is not None:
+        if _as_fitted(fit):
+            return
+        if not any(_corrected(fit.corrections) + _corrected(fit.samples.corrections)):
+            raise InputError("Its samples differ.")
+    # Without a fingerprint that can be repeated, sigma is the size of the fit's residuals.
     at = witnesses(fit)
     values = {name: estimate[at] for name, estimate in fit.estimate.items()}
     curves = fit.expected(fit.model.signal(fit.samples.acquisition, values), at)

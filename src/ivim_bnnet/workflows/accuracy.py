@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from ivim_bnnet.arrays import as_mask
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.estimator import Estimator
+from ivim_bnnet.fit import Fit
 from ivim_bnnet.physics.priors import PriorLike
 from ivim_bnnet.physics.simulation import simulate
-from ivim_bnnet.result import Fit
 
 
 class Accuracy(NamedTuple):

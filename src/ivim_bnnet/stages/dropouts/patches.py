@@ -1,16 +1,21 @@
 """The mean of each voxel's neighbourhood in its slice, on a coarse grid."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ivim_bnnet.arrays import single
+from ivim_bnnet.arrays import TINY, single
 from ivim_bnnet.physics.noise import Noise, falloff
 from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.model import ScanModel
 from ivim_bnnet.stages.planes import apply, as_planes, axes_of, blur, interpolation, spacing_of
 
-_WIDTH = 1.5  # the std of a patch's Gaussian, in voxels
+_WIDTH = 0.01  # of the field of view: the std of a patch's Gaussian
+_WIDTHS = (1.5, 6.0)  # its limits in voxels. With less, thermal noise hides a dropout
+_IN_TISSUE = 0.3  # of a patch, or it is not used
+_DARKEST = 1e-3  # of a patch's peak
 _NEAR, _WIDE = 1.5, 2.5  # in patches
 
 
@@ -28,10 +33,10 @@ class Means(NamedTuple):
     """The n patches of a slice that lie in tissue, each over its brightest volume's mean."""
 
     tissue: np.ndarray  # where they are on the grid
-    peak: np.ndarray  # (n,): that mean
     level: np.ndarray  # (volumes, n), above 0
-    variance: np.ndarray  # (volumes, n): thermal, far above the floor
-    floor: np.ndarray  # (volumes, n)
+    least: np.ndarray  # (n,): the lowest that it can be
+    noise: Noise  # of their voxels
+    thermal: np.ndarray  # (volumes, n): the thermal variance of a mean over that of a voxel
     known: np.ndarray  # (volumes, n): 1, and 0 where most samples are missing
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
@@ -57,9 +62,9 @@ def _in_tissue(grid: np.ndarray, tissue: np.ndarray) -> np.ndarray:
 
 
 def make_patches(scan: Scan, noise: Noise) -> Patches:
-    """A patch's Gaussian has a std of 1.5 voxels, and of 3.5 mm at least."""
+    """For a scan whose thermal noise is known."""
     sizes, spacing = as_planes(scan, scan.data).shape[2:], spacing_of(scan)[1:]
-    widths = np.clip(3.5 / spacing, _WIDTH, 6)
+    widths = np.clip(_WIDTH * np.prod(sizes * spacing) ** 0.5 / spacing, *_WIDTHS)
     places = [
         np.arange(0.5 * (n > 1), n, round(w * 4 / 3)) for n, w in zip(sizes, widths, strict=True)
     ]
@@ -75,41 +80,31 @@ def make_patches(scan: Scan, noise: Noise) -> Patches:
     )
 
 
-def patch_means(scan: Scan, noise: Noise, patches: Patches, z: int) -> Means:
-    """Of one slice."""
-    plane = np.ascontiguousarray(as_planes(scan, scan.data)[z], np.float32)
-    sigma, floor = (
-        apply(patches.gather, as_planes(scan, x)[z]) for x in (noise.sigma, noise.floor)
-    )
-    weights = None if scan.weights is None else as_planes(scan, scan.weights)[z]
-    have = None if weights is None else single(weights > 0)
-    plane = plane if have is None else plane * have
-    brightness = np.abs(plane.sum(axis=0)) / (
-        len(plane) if have is None else have.sum(axis=0) + 1e-6
-    )
+def patch_means(model: ScanModel, patches: Patches, gains: np.ndarray, z: int) -> Means | None:
+    """Of one slice, with its volumes times `gains`. None if it has no tissue."""
+    assert model.noise is not None
+    gather = partial(apply, patches.gather)
+    noise = model.noise.where(lambda x: gather(as_planes(model.scan, x)[z]))
     # Air, and what was masked, would bend the curve of a patch at the body's edge.
-    inside = single(brightness > 1.25 * as_planes(scan, noise.floor)[z])
-    plane, brightness = plane * inside, brightness * inside
-    area = apply(patches.gather, inside) + 1e-6
-    means, present = apply(patches.gather, plane) / area, np.ones((1, *area.shape), np.float32)
-    variance = sigma**2 * patches.thermal / area * single(noise.levels[:, None, None] ** 2)
-    if have is not None:
+    inside = single(model.tissue[z])
+    have = inside if model.weights is None else single(model.weights[z] > 0) * inside
+    area = gather(inside) + TINY
+    means = gather(np.ascontiguousarray(model.data[z], np.float32) * have) / area
+    means, present = means * gains[:, None, None], np.ones_like(means)
+    if model.weights is not None:
         # A voxel's brightness stands in for its missing samples, so that gaps darken no patch.
         gaps = np.flatnonzero((have < inside).any(axis=(1, 2)))
-        present = np.ones_like(means)
-        seen = apply(patches.gather, have[gaps] * brightness) + 1e-20
-        present[gaps] = seen / (apply(patches.gather, brightness) + 1e-20)
-        means[gaps] /= np.maximum(present[gaps], 0.5)  # a patch with less is not used
-        variance /= np.maximum(present, 0.05)
-    peak = np.abs(means * (present > 0.5)).max(axis=0)
-    tissue = (peak**2 > floor**2 * 1.3 + 2 * sigma**2) & (area > 0.3)
-    tissue &= (present > 0.5).mean(axis=0) > 0.5
-
-    peak, means, variance, present, sigma, floor = (
-        _in_tissue(x, tissue) for x in (peak, means, variance, present, sigma, floor)
-    )
+        brightness = model.brightness[z] * inside / (model.brightness[z].max() or 1)
+        present[gaps] = (gather(have[gaps] * brightness) + TINY) / (gather(brightness) + TINY)
+    known, present = present > 0.5, np.maximum(present, 0.5)
+    peak = np.abs(means / present * known).max(axis=0)
+    tissue = (area > _IN_TISSUE) & (known.mean(axis=0) > 0.5) & (peak > noise.faint)
+    if not tissue.any():
+        return None
+    take = partial(_in_tissue, tissue=tissue)
+    noise = noise.where(take).over(take(peak))
     # Signed data have no floor to keep a logarithm finite, so they get one.
-    level = np.hypot(means, np.maximum(sigma - floor, 1e-3 * peak)) / peak
-    floors = floor / peak * single(noise.floor_levels[:, None]) + 1e-6
-    known = np.broadcast_to(single(present > 0.5), level.shape)
-    return Means(tissue, peak, level, variance / peak**2, floors, known)
+    least = np.maximum(noise.sigma - noise.floor, _DARKEST)
+    level = np.hypot(take(means / present) / take(peak), least)
+    thermal = take(patches.thermal / area) / take(present)
+    return Means(tissue, level, least, noise, thermal, single(take(known)))

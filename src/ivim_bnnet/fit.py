@@ -1,0 +1,24 @@
+"""The result as users get it, which can also write and draw itself."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from ivim_bnnet.result import FitData
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(FitData):
+    """Maps with their uncertainty, and all that made them. docs/api.md lists the attributes."""
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the maps and fit.json, as `ivim-bnnet fit` does. `load_fit` reads them."""
+        from ivim_bnnet.io.results import save_fit  # loads the libraries for files
+
+        save_fit(self, folder, overwrite)
+
+    def plot(self, voxel: int | tuple[int, ...] | None = None, **options: Any) -> Any:
+        """A Matplotlib figure: the maps of an image, or the curve of one voxel."""
+        from ivim_bnnet.report.notebook import plot  # loads Matplotlib
+
+        return plot(self, voxel, **options)
