@@ -79,6 +79,9 @@ class Neighbours:
 
     gain: dict[str, float]  # by parameter: the median of its std over the voxel fit's
     network_hash: str
+    own: float = (
+        0.0  # the share of voxels that kept their own answer, since their samples disagreed
+    )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ivim_bnnet.arrays import as_mask, own_copy
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.fit import Fit
 from ivim_bnnet.methods.chunks import CHUNK, VoxelTable, fit_in_chunks
-from ivim_bnnet.methods.contract import Problem, Solver
+from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.requirements import check_protocol
 from ivim_bnnet.methods.settings import MAPS, Settings
 from ivim_bnnet.physics.acquisition import Acquisition
@@ -21,6 +21,7 @@ from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import resolve_prior
 from ivim_bnnet.physics.protocol import JITTER, JITTER_ABSOLUTE, describe, within_jitter
 from ivim_bnnet.progress import Progress, as_progress, reporting, silent
+from ivim_bnnet.result import VoxelFit
 from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Grid, Scan
 from ivim_bnnet.stages.noise.kind import has_floor
@@ -78,60 +79,66 @@ class Estimator:
         if chunk < 1:
             raise InputError(f"chunk must be at least 1, not {chunk}.")
         scan = self._as_scan(data)
-        inside, settings = as_mask(mask, scan.shape), self.settings.resolved(scan.grid is not None)
+        settings = self.settings.resolved(scan.grid is not None)
         with reporting(self.progress) as progress:
-            fit = self._fit_voxels(
-                *self._prepare(scan, settings, progress), inside, settings, chunk, progress
-            )
-            if not settings.spatial:
-                return fit
-            from ivim_bnnet.stages.spatial import use_neighbours  # loads SciPy
+            found = self._fit_voxels(scan, mask, settings, chunk, progress)
+            if settings.spatial:
+                from ivim_bnnet.stages.spatial import use_neighbours  # loads SciPy
 
-            release_memory()
-            return use_neighbours(fit)
+                release_memory()
+                found = use_neighbours(found, settings.level, partial(progress, "neighbours"))
+        return self._finish(found, settings)
+
+    def voxel_fit(self, data: Scan | ArrayLike, mask: ArrayLike | None = None) -> VoxelFit:
+        """What the neighbours' network is given: the fit as it stands before that stage."""
+        scan = self._as_scan(data)
+        return self._fit_voxels(scan, mask, self.settings.resolved(True), CHUNK, silent)
 
     def _fit_voxels(
-        self,
-        scan: Scan,
-        noise: str,
-        inside: np.ndarray,
-        settings: Settings,
-        chunk: int,
-        progress: Progress,
-    ) -> Fit:
+        self, scan: Scan, mask: ArrayLike | None, settings: Settings, chunk: int, progress: Progress
+    ) -> VoxelFit:
+        inside = as_mask(mask, scan.shape)
+        scan, noise = self._prepare(scan, settings, progress)
         solver, table = self._solver(noise), VoxelTable.of(scan)
-        sizes = (
-            len(self.model.names),
-            3 if settings.definition.in_two_steps else len(self.prior) + 1,
-        )
-        chosen = inside.reshape(-1, order=table.order)
+        needed = 3 if settings.definition.in_two_steps else len(self.prior) + 1
         voxels, kept = fit_in_chunks(
-            solver, table, chosen, sizes, chunk, partial(progress, "voxels")
+            solver,
+            table,
+            inside.reshape(-1, order=table.order),
+            (len(self.model.names), needed),
+            chunk,
+            partial(progress, "voxels"),
+            common=bool(settings.spatial),
         )
 
         def as_map(values: np.ndarray) -> np.ndarray:
-            return values.reshape((*scan.shape, *values.shape[1:]), order=table.order)
+            return values.T.reshape((*scan.shape, *values.shape[:-1]), order=table.order)
 
-        def maps(rows: np.ndarray) -> dict[str, np.ndarray]:
-            return dict(zip(self.model.names, map(as_map, rows), strict=True))
+        maps = Voxels(*(None if x is None else as_map(x) for x in voxels))
+        return VoxelFit(scan, self.model, self.prior, noise, maps, as_map(kept))
 
+    def _finish(self, found: VoxelFit, settings: Settings) -> Fit:
+        scan, maps, solver = found.scan, found.maps, self._solver(found.noise)
+        estimate, std, low, high = (
+            {name: each[..., i] for i, name in enumerate(self.model.names)} for each in maps[:4]
+        )
         measured = scan.corrections.noise
         return Fit(
-            estimate=maps(voxels.estimate),
-            std=maps(voxels.std),
-            low=maps(voxels.low),
-            high=maps(voxels.high),
-            pairs=as_map(voxels.pairs.T),
-            sigma=as_map(voxels.sigma),
-            status=as_map(voxels.status),
-            kept=as_map(kept),
+            estimate=estimate,
+            std=std,
+            low=low,
+            high=high,
+            pairs=maps.pairs,
+            sigma=maps.sigma,
+            status=maps.status,
+            kept=found.kept,
             scan=scan,
             acquisition=self.acquisition,
             used=self.used,
             settings=settings,
             model=self.model,
             prior=self.prior,
-            noise=noise,
+            noise=found.noise,
             interval=solver.interval,
             calibrated=solver.calibrated and not (measured and measured.denoised),
             corrections=scan.corrections,

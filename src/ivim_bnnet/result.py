@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ivim_bnnet.corrections import Corrections
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.methods.contract import Voxels
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics import magnitude
 from ivim_bnnet.physics.acquisition import Acquisition
@@ -20,6 +21,35 @@ from ivim_bnnet.physics.status import Status
 from ivim_bnnet.scan import Scan
 
 Maps = dict[str, np.ndarray]
+
+
+class VoxelFit(NamedTuple):
+    """A fit in the making. Its arrays have the scan's axes first, and the quantities last."""
+
+    scan: Scan
+    model: Model
+    prior: Prior
+    noise: str  # rician or gaussian
+    maps: Voxels
+    kept: np.ndarray
+
+    def expected(self, inputs: np.ndarray, estimate: np.ndarray, at: Any) -> np.ndarray:
+        """(voxels, n): what the samples of the voxels `at` scatter about, if `estimate` is true."""
+        values = dict(zip(self.model.names, estimate, strict=True))
+        signal = self.model.signal_at(inputs, values, _b_scale(self.scan, at))
+        floor = self.noise == "rician"
+        return _with_floor(signal, self.scan, self.maps.sigma, at) if floor else signal
+
+
+def _b_scale(scan: Scan | None, at: Any) -> np.ndarray | None:
+    return None if scan is None or scan.b_scale is None else scan.b_scale[at]
+
+
+def _with_floor(signal: np.ndarray, scan: Scan | None, sigma: np.ndarray, at: Any) -> np.ndarray:
+    noise = None if scan is None else scan.noise
+    shape = magnitude.coils(1.0 if noise is None else noise.coils)
+    floor = sigma[at] * shape.power**-0.5 if noise is None else noise.floor[at]
+    return magnitude.mean(np, signal, np.nan_to_num(floor)[..., None], shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,10 +98,13 @@ class FitData:
         """What the samples of the voxels `at` scatter about, if `signal`, (..., n), is true."""
         if not (self.settings.definition.posterior and self.noise == "rician"):
             return signal
-        noise = None if self.scan is None else self.scan.noise
-        shape = magnitude.coils(1.0 if noise is None else noise.coils)
-        floor = self.sigma[at] * shape.power**-0.5 if noise is None else noise.floor[at]
-        return magnitude.mean(np, signal, np.nan_to_num(floor)[..., None], shape)
+        return _with_floor(signal, self.scan, self.sigma, at)
+
+    def signal_at(
+        self, inputs: np.ndarray, values: Mapping[str, ArrayLike], at: Any = ...
+    ) -> np.ndarray:
+        """The model's noise-free signal in the voxels `at`, whose b-values may be scaled."""
+        return self.model.signal_at(inputs, values, _b_scale(self.scan, at))
 
     @cached_property
     def vectors(self) -> Maps:
@@ -125,4 +158,6 @@ class FitData:
 
     def predict(self, bvals: ArrayLike | Acquisition | None = None) -> np.ndarray:
         """The noise-free signal of the estimates, (..., volumes), at `bvals` or the data's."""
-        return self.model.signal(self.acquisition if bvals is None else bvals, self.estimate)
+        if bvals is None:
+            return self.signal_at(self.model.inputs(self.acquisition), self.estimate)
+        return self.model.signal(bvals, self.estimate)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ivim_bnnet.stages.spatial.spots import keep_spots
 from scipy.ndimage import gaussian_filter
 
 import ivim_bnnet as ivim
@@ -14,7 +15,6 @@ from ivim_bnnet.networks.spatial.graph import steps_of
 from ivim_bnnet.scan import Grid
 from ivim_bnnet.stages.spatial import use_neighbours
 from ivim_bnnet.stages.spatial.features import Reader
-from ivim_bnnet.stages.spatial.spots import keep_spots
 from ivim_bnnet.stages.spatial.sweep import sweep
 
 BVALS = np.repeat([0.0, 10, 20, 50, 100, 200, 400, 800], 3)

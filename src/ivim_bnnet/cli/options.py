@@ -82,12 +82,12 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     **{
         name: {
             "action": argparse.BooleanOptionalAction,
-            "help": f"{text} (default: {'off' if name == 'spatial' else 'on for bnnet and bayes'})",
+            "help": f"{text} (default: on for bnnet and bayes)",
         }
         for name, text in (
             ("robust", "measure noise and floor from the scan, and leave out signal dropouts"),
             ("motion", "correct head motion, eddy currents and breathing, where the scan shows it"),
-            ("spatial", "halve the error with neighbouring voxels"),
+            ("spatial", "inform each voxel by its neighbours, which about halves the error"),
         )
     },
     "reference": {

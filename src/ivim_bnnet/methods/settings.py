@@ -41,7 +41,7 @@ class Settings:
     # The whole-scan stages. None: on for an image, if the method gives a posterior.
     robust: bool | None = None
     motion: bool | None = None
-    spatial: bool | None = None  # None: off, since its intervals do not hold on every kind of scan
+    spatial: bool | None = None
     reference: int | None = None  # the volume whose position the maps have; None: the mean
     # What the user knows of the scan. A map becomes a VoxelMap.
     noise_map: Any = None
@@ -120,8 +120,7 @@ class Settings:
 
     def _wants(self, stage: str) -> bool:
         chosen = getattr(self, stage)
-        default = self.definition.posterior and stage != "spatial"
-        return default if chosen is None else bool(chosen)
+        return self.definition.posterior if chosen is None else bool(chosen)
 
     def in_use(self) -> dict[str, object]:
         """The settings that shape the voxel maps of this method, by name."""

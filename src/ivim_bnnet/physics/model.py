@@ -123,13 +123,17 @@ class Model:
         """
         return self.signal_at(self.inputs(acquisition), values)
 
-    def signal_at(self, inputs: np.ndarray, values: Mapping[str, ArrayLike]) -> np.ndarray:
-        """As `signal`, from the array that `inputs` returns."""
+    def signal_at(
+        self, inputs: np.ndarray, values: Mapping[str, ArrayLike], b_scale: ArrayLike | None = None
+    ) -> np.ndarray:
+        """As `signal`, from the array that `inputs` returns. `b_scale` is shaped as the values."""
         tissue = [np.asarray(values[p.name])[..., None] for p in self.parameters]
         for i, p in enumerate(self.parameters):
             if p.role is Role.PERFUSION:
                 tissue[i] = np.nan_to_num(tissue[i], nan=p.largest)
-        at = inputs.astype(np.result_type(*tissue, np.float32))
+        at = list(inputs.astype(np.result_type(*tissue, np.float32)))
+        if b_scale is not None:
+            at[0] = at[0] * np.asarray(b_scale)[..., None]
         return np.asarray(values.get("S0", np.float32(1)))[..., None] * self.unit_signal(
             np, at, tissue
         )

@@ -85,11 +85,12 @@ def region_curve(fit: FitData, series: ChartSeries, table: RegionTable, region: 
     steps = 1e-4 * np.abs(np.nan_to_num(pooled.estimate)) + 1e-9
     points = pooled.estimate + steps * np.eye(len(names) + 1, len(names), -1)
     values = dict(zip(names, points.T, strict=True))
-    signals = fit.model.signal_at(series.inputs, values)
+    signals = fit.model.signal_at(series.inputs, values, pooled.b_scale)
     expected = np.array([pooled.expected(each) for each in signals])
     gradient = (expected[1:] - expected[0]) / steps[:, None]
     half_band = np.sqrt(np.abs((gradient * (pooled.ellipsoid @ gradient)).sum(axis=0)))
-    fitted = pooled.expected(fit.model.signal(fit.acquisition[fit.used], values)[0])
+    inputs = fit.model.inputs(fit.acquisition[fit.used])
+    fitted = pooled.expected(fit.model.signal_at(inputs, values, pooled.b_scale)[0])
 
     whole, kept = pooled.signal, pooled.weights
     if (kept < _MOSTLY).any() and fit.scan is not None and table.regions is not None:
@@ -104,8 +105,8 @@ def region_curve(fit: FitData, series: ChartSeries, table: RegionTable, region: 
 def voxel_curve(fit: FitData, series: ChartSeries, at: tuple[int, ...]) -> Curve:
     """One voxel's data and fit."""
     values = {name: float(fit.estimate[name][at]) for name in fit.model.names}
-    signal = fit.model.signal_at(series.inputs, values)
-    fitted = fit.expected(fit.model.signal(fit.samples.acquisition, values), at)
+    signal = fit.signal_at(series.inputs, values, at)
+    fitted = fit.expected(fit.signal_at(fit.model.inputs(fit.samples.acquisition), values, at), at)
     data, weights = fit.samples.data[at].astype(float), fit.samples.weights
     kept = np.isfinite(data) & (True if weights is None else weights[at] > 0)
     lines = map(_by_line(series), (signal, fit.expected(signal, at)))

@@ -35,7 +35,9 @@ def residual_quartiles(fit: FitData, at: Coordinates) -> np.ndarray | None:
     values = {name: fit.estimate[name][at].astype(float) for name in model.names}
     steps = {p.name: 1e-4 * p.typical for p in model.parameters} | {"S0": 1e-4 * values["S0"]}
     nudged = [values, *(values | {name: values[name] + step} for name, step in steps.items())]
-    curves = np.stack([fit.expected(model.signal_at(inputs, each), at) for each in nudged], axis=1)
+    curves = np.stack(
+        [fit.expected(fit.signal_at(inputs, each, at), at) for each in nudged], axis=1
+    )
     curves = np.nan_to_num(curves)[..., volume.ravel()]
 
     residuals = (np.where(weights > 0, data, 0) - curves[:, 0]) * precision

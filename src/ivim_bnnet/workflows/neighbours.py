@@ -1,26 +1,25 @@
-"""Retrain the shipped network of `spatial`: python -m ivim_bnnet.workflows.neighbours
+"""Train the shipped network of `spatial`.
 
 All cores but one simulate random scenes and fit them voxel by voxel, while JAX trains on the fits.
 """
 
-import argparse
-import itertools
+import contextlib
 import multiprocessing
 import os
-import threading
-import time
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import jax
 import numpy as np
 import safetensors.numpy
 
+from ivim_bnnet.arrays import TINY
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.estimator import Estimator
-from ivim_bnnet.fit import Fit
 from ivim_bnnet.networks.spatial import network
 from ivim_bnnet.networks.spatial.graph import steps_of
 from ivim_bnnet.networks.spatial.scenes.fields import Rng, log_uniform
@@ -28,49 +27,76 @@ from ivim_bnnet.networks.spatial.scenes.scans import Scene, draw_acquisition, dr
 from ivim_bnnet.networks.spatial.training import Example, join, train
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.ranges import Range
-from ivim_bnnet.runtime import cores
+from ivim_bnnet.runtime import cores, write_whole
 from ivim_bnnet.stages.spatial.features import Reader
 
 ROWS = 8192  # of an example: about one scene
-# Each kind of fit is compiled anew, so a worker stays with one for this many seconds.
-_TURN = 50
-# Workers take these in turn. None is a random prior.
+PARTS, STEPS, BATCH = 270, 50_000, 16  # of the shipped weights
+_SCENES = 40  # in a part
+
+
+class _Kind(NamedTuple):
+    """A kind of fit. Each has kernels of its own, so the scenes of a part are all of one."""
+
+    shells: int
+    model: str = "biexp"
+    prior: str | None = "broad"  # None is a random one
+    noise: str = "rician"
+    robust: bool = True
+    share: float = 1.0  # of `_SCENES`: less for what is slow to fit
+
+
+_USUAL = [_Kind(shells) for shells in (8, 12, 8, 10, 6, 16, 8, 10, 12, 18)]
+# Three rounds of fifteen, so that on sixteen cores most workers stay with one kind.
 _KINDS = [
-    *[("biexp", "broad")] * 5,
-    ("biexp", "paper"),
-    ("biexp", None),
-    ("kurtosis", "broad"),
-    *[("biexp", "broad")] * 5,
-    ("biexp", None),
-    ("ballistic", "broad"),
-    ("triexp", "broad"),
-    *[("biexp", "broad")] * 4,
-    ("biexp", None),
-    ("adc", "broad"),
-    ("t2", "broad"),
+    *_USUAL,
+    _Kind(8, robust=False),
+    _Kind(10, noise="gaussian"),
+    _Kind(8, prior=None, share=0.4),
+    _Kind(10, "kurtosis", share=0.5),
+    _Kind(8, "adc", share=0.6),
+    *_USUAL,
+    _Kind(8, robust=False),
+    _Kind(10, noise="gaussian"),
+    _Kind(12, prior="paper", share=0.7),
+    _Kind(12, "triexp", share=0.3),
+    _Kind(8, "ballistic", share=0.4),
+    *_USUAL,
+    _Kind(12, robust=False, share=0.7),
+    _Kind(10, noise="gaussian", robust=False),
+    _Kind(10, prior=None, share=0.4),
+    _Kind(10, "kurtosis", share=0.5),
+    _Kind(10, "t2", share=0.25),
 ]
 
 
-def example_of(scene: Scene, fit: Fit) -> Example:
-    """What the network would be given for the voxel `fit` of a scene, and the truth."""
-    reader = Reader(fit)
+def example_of(scene: Scene, estimator: Estimator) -> Example | None:
+    """What the network would be given for a scene, and the truth. None if it has little signal."""
+    reader, model = Reader(estimator.voxel_fit(scene.scan, scene.mask)), estimator.model
     planes = [None, *map(reader.read, range(reader.count)), None]
+    inside = np.stack([plane.rows >= 0 for plane in planes if plane])
+    if np.count_nonzero(inside) < 100:
+        return None
     windows = zip(planes, planes[1:], planes[2:], strict=False)
     inputs = [reader.describe(here, (a, b)) for a, here, b in windows if here and here.steps.size]
-    inside = np.stack([plane.rows >= 0 for plane in planes if plane])
-    tissue = np.moveaxis(scene.tissue.values, reader.axis + 1, 1)[:, inside]
-    truth = fit.model.complete(dict(zip([*fit.prior, "S0"], tissue, strict=True)))
-    importance = np.moveaxis(scene.tissue.importance, reader.axis, 0)[inside]
     joined = network.VoxelInputs(*map(np.concatenate, zip(*inputs, strict=True)))
+    names, values = [*estimator.prior, "S0"], scene.tissue.values.copy()
+    if scene.mixed.any():
+        quiet = estimator.fit(scene.quiet)
+        values[:, scene.mixed] = [quiet.estimate[name] for name in names]
+    values = np.moveaxis(values, reader.axis + 1, 1)[:, inside]
+    values[-1] = np.maximum(values[-1], TINY)
+    truth = model.complete(dict(zip(names, values, strict=True)))
+    importance = np.moveaxis(scene.tissue.importance, reader.axis, 0)[inside]
     return Example(
         joined._replace(features=joined.features.astype(np.float16, order="C")),
         steps_of(inside).astype(np.int32),
-        reader.slots.space(np.array([truth[name] for name in fit.model.names])).T,
+        reader.slots.space(np.array([truth[name] for name in model.names])).T,
         np.float16(importance[:, None] * reader.slots.filled),
     )
 
 
-def _part(example: Example, start: int, stop: int) -> Example:
+def _rows(example: Example, start: int, stop: int) -> Example:
     """Some rows, with the steps that leave them cut as at a mask's edge."""
     steps = example.steps[:, start:stop] - start
     own = np.arange(steps.shape[1], dtype=steps.dtype)
@@ -92,81 +118,48 @@ def _random_prior(rng: Rng) -> dict[str, Range]:
     }
 
 
-def fitted_scenes(rng: Rng, model: str, prior: str | None) -> Iterator[Example]:
-    """Of one kind of fit, on ever new protocols."""
-    shells = int(rng.choice([6, 8, 8, 8, 10, 10, 12, 12, 16]))
-    shells = max(shells, 2 * len(get_model(model).parameters))
-    settings: dict[str, Any] = {
-        "model": model,
-        "prior": prior or _random_prior(rng),
-        "noise": "rician" if rng.random() < 0.88 else "gaussian",
-        **dict.fromkeys(("robust", "motion"), bool(rng.random() < 0.85)),
-    }
-    while True:
-        acquisition = draw_acquisition(rng, get_model(model), shells - int(rng.integers(2)))
-        try:
-            estimator = Estimator(acquisition, spatial=False, **settings)
-            known = estimator.model, estimator.prior, settings["noise"], settings["robust"]
-            scene = draw_scene(rng, acquisition, *known)
-            fit = estimator.fit(scene.scan, scene.mask)
-        except InputError:  # such as a protocol that the model cannot use
-            continue
-        if np.count_nonzero(fit.has_signal) > 100:
-            yield example_of(scene, fit)
+def draw_part(seed: int, number: int) -> list[Example]:
+    """Examples of ROWS voxels each, from scenes on ever new protocols."""
+    rng, kind = np.random.default_rng([seed, number]), _KINDS[number % len(_KINDS)]
+    model, prior = get_model(kind.model), kind.prior or _random_prior(rng)
+    stages = dict.fromkeys(("robust", "motion"), kind.robust)
+    found: list[Example] = []
+    while len(found) < kind.share * _SCENES:
+        acquisition = draw_acquisition(rng, model, kind.shells - int(rng.integers(2)))
+        # A protocol may be one that the model cannot use.
+        with (
+            contextlib.suppress(InputError),
+            warnings.catch_warnings(action="ignore", category=InputWarning),
+        ):
+            estimator = Estimator(
+                acquisition, model=kind.model, prior=prior, noise=kind.noise, **stages
+            )
+            scene = draw_scene(rng, acquisition, model, estimator.prior, kind.noise, kind.robust)
+            found += filter(None, [example_of(scene, estimator)])
+    whole = join(np, found)
+    return [_rows(whole, stop - ROWS, stop) for stop in range(ROWS, len(whole.truth) + 1, ROWS)]
 
 
-def _work(number: int, workers: int, seed: int, queue: Any) -> None:
+def _settle(number: int) -> None:
     if hasattr(os, "sched_setaffinity"):  # one core each, or every worker would use them all
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1 - number :][:1])
-    import jax
-
     jax.config.update("jax_platforms", "cpu")
-    warnings.simplefilter("ignore", InputWarning)
-    waiting: list[Example] = []
-    for turn in itertools.count(number, workers):
-        end = time.monotonic() + _TURN
-        rng = np.random.default_rng([seed, turn])
-        for example in fitted_scenes(rng, *_KINDS[turn % len(_KINDS)]):
-            waiting.append(example)
-            while (rows := sum(len(each.truth) for each in waiting)) > ROWS:
-                whole = join(np, waiting)
-                queue.put(_part(whole, 0, ROWS))
-                waiting = [_part(whole, ROWS, rows)]
-            if time.monotonic() > end:
-                break
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, default=Path(str(network.FILE)))
-    parser.add_argument("--minutes", type=float, default=60)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--resume", action="store_true", help="go on from the shipped weights")
-    options = parser.parse_args(arguments)
-    context, count = multiprocessing.get_context("spawn"), max(1, cores() - 1)
-    queue = context.SimpleQueue()
-    work = partial(_work, workers=count, seed=options.seed, queue=queue)
-    workers = [context.Process(target=work, args=(i,), daemon=True) for i in range(count)]
-    for worker in workers:
-        worker.start()
-
-    received: list[Example] = []
-
-    def receive() -> None:
-        while True:
-            received.append(queue.get())
-
-    def arrived() -> list[Example]:
-        if not (received or any(worker.is_alive() for worker in workers)):
-            raise RuntimeError("The processes that fit the scenes have stopped.")
-        return [received.pop() for _ in range(len(received))]
-
-    threading.Thread(target=receive, daemon=True).start()
-    start = network.shipped()[0] if options.resume else None
-    weights = train(arrived, 60 * options.minutes, options.seed, partial(print, flush=True), start)
+def train_neighbours(
+    output: Path, seed: int = 0, parts: int = PARTS, steps: int = STEPS, batch: int = BATCH
+) -> None:
+    """Write new weights to `output`."""
+    context = multiprocessing.get_context("spawn")
+    with contextlib.ExitStack() as stack:
+        workers = [
+            ProcessPoolExecutor(1, context, _settle, (number,))
+            for number in range(max(1, cores() - 1))
+        ]
+        for worker in workers:
+            stack.callback(worker.shutdown, cancel_futures=True)
+        jobs = deque(workers[i % len(workers)].submit(draw_part, seed, i) for i in range(parts))
+        arriving = (jobs.popleft().result() for _ in range(parts))
+        weights = train(arriving, parts, steps, batch, seed, partial(print, flush=True))
     stored = {name: np.ascontiguousarray(matrix, np.float16) for name, matrix in weights.items()}
-    options.output.write_bytes(safetensors.numpy.save(stored))
-
-
-if __name__ == "__main__":
-    main()
+    write_whole(output, safetensors.numpy.save(stored))

@@ -40,6 +40,7 @@ class Pooled:
     weights: np.ndarray  # (fitted volumes,): the share of the region's samples that count
     floor: float
     coils: float
+    b_scale: float  # the region's mean
 
     def expected(self, signal: np.ndarray) -> np.ndarray:
         """What the mean of the region's samples scatters about, if `signal` is true."""
@@ -98,7 +99,8 @@ def fit_pooled(fit: FitData, regions: Sequence[Coordinates]) -> list[Pooled]:
         ellipsoid = correlation * np.outer(std, std) * ndtri((1 + level) / 2) ** 2
         spread = (x if known else x * np.nan for x in (std, low, high, ellipsoid))
         signal = np.where(curve.kept > 0, curve.signal, np.nan)
-        results.append(Pooled(estimate, *spread, signal, curve.kept, float(curve.floor), coils))  # type: ignore[call-arg]
+        data = signal, curve.kept, float(curve.floor), coils, float(curve.b_scale)
+        results.append(Pooled(estimate, *spread, *data))  # type: ignore[call-arg]
     return results
 
 

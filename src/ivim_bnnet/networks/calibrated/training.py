@@ -1,7 +1,4 @@
-"""Training of the default network: maximum likelihood of the truth on simulated voxels.
-
-`python -m ivim_bnnet.networks.calibrated.training [MODEL ...]` trains the shipped networks again.
-"""
+"""Training of the default network: maximum likelihood of the truth on simulated voxels."""
 
 import sys
 from functools import partial
@@ -21,12 +18,11 @@ from ivim_bnnet.networks.calibrated.examples import (
     random_acquisition,
     random_prior,
 )
-from ivim_bnnet.networks.calibrated.store import DROPOUT, settings_of, shipped_path
-from ivim_bnnet.networks.file import Network, save_network
+from ivim_bnnet.networks.calibrated.store import DROPOUT, settings_of
+from ivim_bnnet.networks.file import Network
 from ivim_bnnet.numerics.backend import fused_kernel
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model
-from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.priors import Prior, resolve_prior
 
 Array = jax.Array
@@ -125,8 +121,3 @@ def _descend(
 
     state, losses = jax.lax.scan(step, state, (starts, masks))
     return state, jnp.median(losses)
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or MODELS:
-        save_network(train_shipped(MODELS[name]), shipped_path(name))

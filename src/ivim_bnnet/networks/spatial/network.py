@@ -30,7 +30,7 @@ FILE = resources.files(__package__) / "weights.safetensors"
 _SOFT = 3.0  # differences of many stds all mean the same: another tissue
 _COPIES = np.tile(np.eye(SLOTS, dtype=np.float32), 8)  # NumPy tiles and sums quickest by a product
 _SPREAD = np.repeat(np.eye(SLOTS, dtype=np.float32), SLOTS, axis=1)
-_HEAD = 7 * SLOTS + SLOTS * (SLOTS - 1) // 2
+_HEAD = 8 * SLOTS + SLOTS * (SLOTS - 1) // 2
 
 
 class VoxelInputs(NamedTuple):
@@ -146,15 +146,17 @@ def _tiled(xp: Any, values: Any, copies: np.ndarray) -> Any:
 def head(xp: Any, weights: Weights, inputs: VoxelInputs, state: State) -> Posterior:
     seen = xp.concatenate([state.hidden, xp.abs(state.shift)], axis=1)
     out = 0.3 * weights["head.out"].T @ _rectify(xp, seen @ weights["head.in"]).T
-    shift, gain, *shape = 3 * xp.tanh(out[: 7 * SLOTS] / 3).reshape(7, SLOTS, -1)
-    mixing = iter(out[7 * SLOTS :])
+    shift, gain, response, *shape = 3 * xp.tanh(out[: 8 * SLOTS] / 3).reshape(8, SLOTS, -1)
+    mixing = iter(out[8 * SLOTS :])
     root = []
     for i in range(SLOTS):
         row = [*(next(mixing) for _ in range(i)), xp.ones_like(out[0])]
         length = xp.sqrt(sum(x * x for x in row))
         root.append([x / length for x in row])
     mean = inputs.value.T + inputs.noise.T * (state.shift.T + shift)
-    std = xp.sqrt((inputs.noise.T * xp.exp(gain - 0.5)) ** 2 + inputs.common.T**2)
+    # A common error moves an estimate the more, the less the prior holds it back. Never less.
+    common = inputs.common.T * (1 + xp.exp(response - 2))
+    std = xp.sqrt((inputs.noise.T * xp.exp(gain - 0.5)) ** 2 + common**2)
     return Posterior(mean, std, xp.stack(shape), root)
 
 

@@ -1,8 +1,6 @@
-"""Train the network on examples that keep arriving while it learns."""
+"""Train the network for a fixed number of steps, on examples that arrive while it learns."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -22,13 +20,16 @@ from ivim_bnnet.networks.spatial.network import (
 )
 
 _NORMALS = (-2.3, -1.6, -0.7, 0.7, 1.6, 2.3)  # where quantiles are scored
-_BATCH = {"cpu": 3, "gpu": 24}  # examples
-_KEPT = 6000
+_ARRIVING = 0.75  # of the steps: by then all examples are in use
+_REPORTS = 25
 _RATE = 4e-3
 # The likelihood alone cares most for smooth tissue, where errors are small already.
 _SQUARED_ERROR = 2.0
 # The least squared error lies between a small lesion and its surroundings. This pushes back.
 _CONTRAST = 1.0
+# A user has one scan, and narrow intervals there are worse than wide ones elsewhere. So an example
+# counts e times more for the intervals if its coverage is lower by this much, within these limits.
+_SHORTFALL, _EMPHASIS = 0.1, (0.6, 3.0)
 
 
 class Example(NamedTuple):
@@ -50,8 +51,10 @@ def join(xp: Any, examples: Sequence[Example]) -> Example:
     return Example(inputs, xp.concatenate(steps, axis=1), truth, importance)
 
 
-def loss(weights: Weights, example: Example) -> tuple[jax.Array, jax.Array]:
-    """Also returns, by slot, the mean square error over the voxel fit's, and the 90% coverage."""
+def loss(weights: Weights, examples: Sequence[Example]) -> tuple[jax.Array, jax.Array]:
+    """Of examples of one length. Also returns, by slot, the mean square error over the voxel
+    fit's, and the 90% coverage."""
+    example = join(jnp, examples)
     inputs = example.inputs._replace(features=example.inputs.features.astype(jnp.float32))
     found = forward(jnp, weights, inputs, example.steps)
     truth, importance = example.truth.T, example.importance.T
@@ -69,7 +72,6 @@ def loss(weights: Weights, example: Example) -> tuple[jax.Array, jax.Array]:
     contrast = jnp.where(importance > 1, (truth - around) / voxel_std, 0)
     of_mean = _half_square(error / fixed.std) + _SQUARED_ERROR * _half_square(error / voxel_std)
     of_mean -= _CONTRAST * contrast / (1 + (contrast / 3) ** 2) * jnp.clip(error / voxel_std, -6, 6)
-    # For the intervals every voxel counts once, or they would be too wide.
     error, counts = jax.lax.stop_gradient(error), importance > 0
     of_spread = jnp.log(found.std / inputs.noise.T) + _half_square(error / found.std)
     of_spread += _quantile_loss(found._replace(mean=fixed.mean, std=fixed.std), truth)
@@ -80,7 +82,12 @@ def loss(weights: Weights, example: Example) -> tuple[jax.Array, jax.Array]:
 
     before, after = (mean(_half_square(e / voxel_std)) for e in (error_of(inputs.value.T), error))
     held = (fixed.quantile(jnp, -1.645) <= truth) & (truth <= fixed.quantile(jnp, 1.645))
-    total = of_mean * importance + of_spread * counts
+    hits, tries = (
+        x.reshape(len(x), len(examples), -1).sum(axis=2) for x in (held * counts, counts)
+    )
+    emphasis = jnp.clip(jnp.exp((0.9 - hits / (tries + 1)) / _SHORTFALL), *_EMPHASIS)
+    emphasis = jnp.repeat(emphasis, len(examples[0].truth), axis=1)
+    total = (of_mean + of_spread * emphasis) * importance
     return total.mean(), jnp.stack([after / (before + 1e-9), mean(held)])
 
 
@@ -108,46 +115,40 @@ def _correlation_loss(root: Any, standard: jax.Array) -> jax.Array:
 
 
 def train(
-    arrived: Callable[[], list[Example]],
-    seconds: float,
+    arriving: Iterator[list[Example]],
+    parts: int,
+    steps: int,
+    batch: int,
     seed: int,
     log: Callable[[str], None],
-    weights: Weights | None = None,
 ) -> dict[str, np.ndarray]:
-    """`arrived` returns the examples that are new since its last call, all of one length.
-
-    Training goes on from `weights`, if they are given.
-    """
-    end, rng = time.monotonic() + seconds, np.random.default_rng(seed)
-    kept: deque[Example] = deque(maxlen=_KEPT)
-    while not kept:
-        time.sleep(0.1)
-        kept.extend(jax.device_put(arrived()))
-    weights = weights or initial_weights(kept[0].inputs.features.shape[1], rng)
+    """`arriving` gives `parts` lists of examples. Each step draws on a fixed number of them, so the
+    result does not depend on how quickly they come."""
+    rng, kept, taken = np.random.default_rng(seed), jax.device_put(next(arriving)), 1
+    weights = initial_weights(kept[0].inputs.features.shape[1], rng)
     optimiser = optax.chain(
         optax.clip_by_global_norm(3.0), optax.contrib.muon(_RATE, weight_decay=0.02)
     )
 
     @jax.jit
-    def step(weights: Any, state: Any, batch: list[Example], rate: float) -> tuple:
-        (value, scores), slope = jax.value_and_grad(loss, has_aux=True)(weights, join(jnp, batch))
+    def step(weights: Any, state: Any, examples: list[Example], rate: float) -> tuple:
+        (value, scores), slope = jax.value_and_grad(loss, has_aux=True)(weights, examples)
         change, state = optimiser.update(jax.tree.map(jnp.nan_to_num, slope), state, weights)
         return jax.tree.map(lambda w, c: w + rate * c, weights, change), state, (value, scores)
 
-    state, steps, start = optimiser.init(weights), 0, time.monotonic()
-    recent: list[Any] = []
-    while (now := time.monotonic()) < end or not steps:
-        kept.extend(jax.device_put(arrived()))
-        rate = min(1, (steps + 1) / 200, 1.3 * max(end - now, 0) / abs(end - start))
-        batch = [kept[i] for i in rng.integers(len(kept), size=_BATCH[jax.default_backend()])]
-        weights, state, scores = step(weights, state, batch, float(rate))
-        steps += 1
-        if steps % 5 == 0:
+    state, recent = optimiser.init(weights), []
+    for number in range(1, steps + 1):
+        while taken < min(parts, parts * number / (_ARRIVING * steps)):
+            kept, taken = kept + jax.device_put(next(arriving)), taken + 1
+        rate = min(1, number / 200, 1.3 * (1 - number / steps))
+        examples = [kept[i] for i in rng.integers(len(kept), size=batch)]
+        weights, state, scores = step(weights, state, examples, float(rate))
+        if number % 10 == 1:
             recent.append(jax.device_get(scores))
-        if len(recent) == 300:
+        if recent and number % (1 + steps // _REPORTS) == 0:
             value, (error, held) = (np.mean(x, axis=0) for x in zip(*recent, strict=True))
             log(
-                f"{end - now:.0f} s left, step {steps}, {len(kept)} examples: loss {value:.3f}, "
+                f"Step {number}, {len(kept)} examples: loss {value:.3f}, "
                 f"error {np.sqrt(error).round(3)}, coverage {held.round(3)}"
             )
             recent.clear()

@@ -87,7 +87,7 @@ def signal_arrays(fit: FitData, dots: Dots, at: Coordinates, unit: float) -> dic
     measured = np.isfinite(lost)
     means = _means(dots, data, weights, out)
     estimates = {name: values[at] for name, values in fit.estimate.items()}
-    signal = fit.model.signal_at(np.hstack([dots.series.inputs, dots.marked]), estimates)
+    signal = fit.signal_at(np.hstack([dots.series.inputs, dots.marked]), estimates, at)
     curves = np.nan_to_num(fit.expected(signal, at).T.astype(np.float32))
 
     bottom, top = (

@@ -12,6 +12,7 @@ _FEWEST, _LEAST_SHARE = 6, 0.01  # of the tiles
 # volumes, over that of noise; its decay with b in standard errors; and its darkest tiles' mean.
 _PICTURE, _DECAY, _BRIGHTER = 2.2, 3.0, 1.3
 _ONE_COIL, _RATIO_ERROR = 1.9, 0.4  # the mean of air over its scatter, as a tile shows it
+_MOST_RATIO = 40.0  # the same with 64 coils and six averages: above it is tissue that hardly decays
 _FADING = 1.1  # from low b to high b: what falls by more, in all tiles together, is weak tissue
 _ROUNDING = 1e-14  # the variance of float32's, at a peak of 1
 
@@ -42,6 +43,7 @@ def find_air(tiles: Tiles, bvals: np.ndarray, signed: bool) -> Air | None:
     trend = usable * (bvals[:, None] - bvals @ usable / volumes)
     decay = -SIDE * (trend * means).sum(axis=0) / np.sqrt((trend**2 * variance).sum(axis=0) + TINY)
     flat, ratios = plain & (decay < _DECAY), means / np.sqrt(variance)
+    flat &= (usable * ratios).sum(axis=0) < _MOST_RATIO * volumes
     if signed:
         flat &= mean**2 < power
     elif flat.sum() < _FEWEST:

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.networks.spatial.graph import row_numbers, steps_of, walk
 from ivim_bnnet.networks.spatial.network import SLOTS, VoxelInputs
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.result import FitData
+from ivim_bnnet.result import VoxelFit
+from ivim_bnnet.stages.planes import axes_of, spacing_of
 from ivim_bnnet.stages.spatial.slots import Slots, Summaries
 
 _VOLUMES = 24  # whose residuals are compared: more would cost time and show little more
@@ -26,6 +28,7 @@ class Slice(NamedTuple):
     rows: np.ndarray  # (x, y): see `row_numbers`
     steps: np.ndarray
     voxels: Summaries
+    common: np.ndarray  # (P, rows): the part of their std that is common to the scan
     residuals: np.ndarray  # (rows, columns); each group of columns has length 1
     powers: np.ndarray  # (groups, rows): the mean squares before that, over sigma²
 
@@ -38,12 +41,9 @@ class Slice(NamedTuple):
 class Reader:
     """Cuts a fit into slices, along the axis on which its voxels are longest."""
 
-    def __init__(self, fit: FitData) -> None:
-        scan = fit.samples
-        assert scan.grid is not None
-        self.fit, self.slots = fit, Slots(fit.model, fit.prior)
-        spacing = np.clip(np.nan_to_num(scan.grid.spacing), 0.5, 12)
-        self.axis = max(range(3), key=lambda i: (scan.shape[i] == 1, round(spacing[i], 1), i))
+    def __init__(self, fit: VoxelFit) -> None:
+        scan = fit.scan
+        self.fit, self.slots, self.axis = fit, Slots(fit.model, fit.prior), axes_of(scan)[0]
         self.count = scan.shape[self.axis]
         by_b = np.argsort(scan.acquisition.bvals, kind="stable")
         runs = np.array_split(by_b, -(-len(by_b) // _RUN))
@@ -57,18 +57,20 @@ class Reader:
         half = len(self.volumes) // 2
         sizes = [half, len(self.volumes) - half, len(runs)]
         self.groups = np.repeat(np.eye(3, dtype=np.float32), sizes, axis=0)
+        thickness, second, first = spacing_of(scan)
         self.constants = [
             1.0,
             *self.slots.filled[:-1],
-            *np.log(np.delete(spacing, self.axis) / 2),
-            np.log(spacing[self.axis] / 4) * (self.count > 1),
+            # The voxel's proportions alone, since a mouse is to be treated as a person is.
+            np.log(np.clip(second / first, 0.5, 2)) * 2,
+            np.log(np.clip(thickness / (first * second) ** 0.5, 1, 6) / 2) * (self.count > 1),
             np.log(len(by_b) / _VOLUMES),
             *self._of_the_scan(),
         ]
 
     def _of_the_scan(self) -> list[float]:
         """What the stages before the fit found. Resampling has smoothed noise and tissue alike."""
-        noise, moved = self.fit.samples.noise, self.fit.corrections.resampled
+        noise, moved = self.fit.scan.noise, self.fit.scan.corrections.resampled
         if noise is None:
             return [moved, *[0.0] * 5]
         correlation = 2 * np.array(noise.correlation)
@@ -77,24 +79,23 @@ class Reader:
 
     def read(self, number: int) -> Slice:
         """A copy of one slice of the fit."""
-        fit, scan = self.fit, self.fit.samples
+        scan, maps = self.fit.scan, self.fit.maps
         plane = (slice(None),) * self.axis + (number,)
         unusable = int(Status.OUTSIDE_MASK | Status.INVALID | Status.NO_SIGNAL)
-        inside = (fit.status[plane] & unusable == 0) & (fit.estimate["S0"][plane] > 0)
+        inside = (maps.status[plane] & unusable == 0) & (maps.estimate[plane][..., -1] > 0)
         at: list = list(np.nonzero(inside))
         at.insert(self.axis, number)
-        maps = (fit.estimate, fit.std, fit.low, fit.high)
-        estimate, std, low, high = (
-            np.stack([m[name][plane][inside] for name in fit.model.names]) for m in maps
+        estimate, std, low, high, pairs, common = (
+            np.stack([x[inside] for x in np.moveaxis(each[plane], -1, 0)])
+            for each in (*maps[:5], maps.common)
         )
-        voxels = Summaries(estimate, std, low, high, np.nan_to_num(fit.pairs[*at].T))
+        voxels = Summaries(estimate, std, low, high, np.nan_to_num(pairs, copy=False))
 
         def samples(array: np.ndarray) -> np.ndarray:
             return array[plane][..., self.volumes][inside].astype(np.float32, copy=False)
 
-        signal = fit.model.signal_at(self.inputs, dict(zip(fit.model.names, estimate, strict=True)))
-        residuals = samples(scan.data) - fit.expected(signal, tuple(at)).astype(np.float32)
-        residuals /= np.maximum(fit.sigma[*at], 1e-6 * estimate[-1])[:, None]
+        residuals = samples(scan.data) - single(self.fit.expected(self.inputs, estimate, tuple(at)))
+        residuals /= np.maximum(maps.sigma[*at], 1e-6 * estimate[-1])[:, None]
         if scan.weights is not None:
             residuals *= np.sqrt(samples(scan.weights))
         if scan.noise is not None:
@@ -104,13 +105,14 @@ class Reader:
         squares = residuals**2 @ self.groups + 1e-6
         residuals *= squares**-0.5 @ self.groups.T
         powers = (squares / self.groups.sum(axis=0)).T
-        return Slice(tuple(at), row_numbers(inside), steps_of(inside), voxels, residuals, powers)
+        graph = row_numbers(inside), steps_of(inside)
+        return Slice(tuple(at), *graph, voxels, common, residuals, powers)
 
     def describe(self, here: Slice, beside: Sequence[Slice | None]) -> VoxelInputs:
         """The network's inputs for a slice, which has these two `beside` it."""
         slots, voxels, fit = self.slots, here.voxels, self.fit
         matrix = slots.split(voxels)[1]
-        noise, common = slots.stds(voxels, matrix)
+        noise, common = slots.stds(voxels, matrix, here.common)
         own = np.arange(noise.shape[1])
         facing = [here.facing(other) for other in beside]
         signal = voxels.estimate[-1]
@@ -122,9 +124,9 @@ class Reader:
             *self._correlations(matrix),
             *(common / np.hypot(noise, common)),
             _scaled_log(noise[-1] / 0.03),
-            _scaled_log(fit.sigma[here.at] / signal / 0.05),
+            _scaled_log(fit.maps.sigma[here.at] / signal / 0.05),
             3 * (1 - fit.kept[here.at]),
-            fit.status[here.at] & int(Status.POOR_FIT) > 0,
+            fit.maps.status[here.at] & int(Status.POOR_FIT) > 0,
             *_scaled_log(here.powers),
             *self._measured_errors(here),
             *self._likeness(here, beside, facing),
@@ -134,8 +136,8 @@ class Reader:
         return VoxelInputs(value, noise, common, np.array(features, np.float32).T)
 
     def _measured_errors(self, here: Slice) -> np.ndarray:
-        """Those that neighbours share: gains at low and at high b, and a doubtful floor."""
-        noise, signal = self.fit.samples.noise, here.voxels.estimate[-1]
+        """Those that neighbours share: gains at low and at high b, and an uncertain floor."""
+        noise, signal = self.fit.scan.noise, here.voxels.estimate[-1]
         if noise is None:
             return np.zeros((3, len(signal)), np.float32)
         at, snr = here.at, signal / noise.sigma[here.at]

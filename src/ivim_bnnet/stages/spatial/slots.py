@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from ivim_bnnet.arrays import TINY
 from ivim_bnnet.networks.spatial.network import LOGARITHMIC, SLOTS, Posterior
 from ivim_bnnet.physics.model import Model, Role
 from ivim_bnnet.physics.priors import Prior, draw_units, quantity_bounds, values_at
 
 ROLES = (Role.DIFFUSION, Role.FRACTION, Role.PERFUSION)
-_TINY = 1e-6  # of a value: a smaller std is rounding
+_ROUNDING = 1e-6  # of a value: a smaller std is rounding
 
 
 class Summaries(NamedTuple):
@@ -22,6 +23,10 @@ class Summaries(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     pairs: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Summaries":
+        """Those of some voxels."""
+        return Summaries(*(x[:, rows] for x in self))
 
 
 class Slots:
@@ -68,11 +73,17 @@ class Slots:
             noise = noise - noise[:, None, j] * (noise[j] * (unmeasured / own))
         return whole, noise
 
-    def stds(self, voxels: Summaries, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slots' std from noise, and that which is common to neighbours."""
+    def stds(
+        self, voxels: Summaries, noise: np.ndarray, common: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The slots' std from noise, and that which is common to neighbours.
+
+        `noise` is from `split`, and `common` is that of `Voxels`.
+        """
         std = voxels.std[self.rows] / self.unit(voxels.estimate)
-        std = np.maximum(std, _TINY * np.where(self.logarithmic, 1, self.highest[self.rows]))
-        share = np.clip(noise[self.rows, self.rows], _TINY, 1)
+        std = np.maximum(std, _ROUNDING * np.where(self.logarithmic, 1, self.highest[self.rows]))
+        of_scan = (common[self.rows] / (voxels.std[self.rows] + TINY)) ** 2
+        share = np.clip(noise[self.rows, self.rows] * (1 - of_scan), _ROUNDING, 1)
         return self.spread(std * np.sqrt(share), 1), self.spread(std * np.sqrt(1 - share))
 
     def update(self, voxels: Summaries, found: Posterior, level: float) -> Summaries:
@@ -96,14 +107,17 @@ class Slots:
             matrix = self._condition(voxels, Summaries(estimate, std, low, high, matrix))
         else:
             matrix = matrix[np.ix_(*[np.argsort(rows)] * 2)]
+        pairs = np.clip(matrix[np.triu_indices(len(matrix), 1)], -1, 1)
+        return Summaries(estimate, std, low, high, pairs)
+
+    def bounded(self, voxels: Summaries) -> Summaries:
+        """With the rates in order, and intervals that hold the estimate and stay in the prior."""
+        estimate = voxels.estimate
         for fast, slow in pairwise(map(self.model.names.index, reversed(self.model.ascending))):
             estimate[slow] = np.minimum(estimate[slow], estimate[fast] * np.float32(1 - 1e-6))
-        return Summaries(
-            estimate,
-            std,
-            np.minimum(np.maximum(low, self.lowest), estimate),
-            np.maximum(np.minimum(high, self.highest), estimate),
-            np.clip(matrix[np.triu_indices(len(matrix), 1)], -1, 1),
+        return voxels._replace(
+            low=np.minimum(np.maximum(voxels.low, self.lowest), estimate),
+            high=np.maximum(np.minimum(voxels.high, self.highest), estimate),
         )
 
     def _condition(self, old: Summaries, new: Summaries) -> np.ndarray:
@@ -125,7 +139,7 @@ class Slots:
         shrink = (new.std / unit)[rows].T[:, :, None] * after @ np.linalg.inv(before)
         change = np.eye(len(unit)) + slopes @ (shrink - np.eye(len(rows))) @ np.eye(len(unit))[rows]
         covariance = change @ whole @ change.mT
-        ratio = np.sqrt(np.maximum(np.einsum("vii->iv", covariance), _TINY**2))
+        ratio = np.sqrt(np.maximum(np.einsum("vii->iv", covariance), _ROUNDING**2))
         shift = np.einsum("vij,jv->iv", slopes, ((new.estimate - old.estimate) / unit)[rows])
         moved = np.clip(old.estimate + unit * shift, self.lowest, self.highest)
         new.estimate[others] = moved[others]

@@ -14,17 +14,13 @@ from ivim_bnnet.networks.spatial.graph import ring
 from ivim_bnnet.networks.spatial.network import ACROSS, LAYERS, Signals, State, VoxelInputs, Weights
 from ivim_bnnet.runtime import cores, one_blas_thread
 from ivim_bnnet.stages.spatial.features import Reader, Slice
-from ivim_bnnet.stages.spatial.spots import keep_spots
 
 T = TypeVar("T")
 
 _ROWS = 1024  # at a time, so that a layer works within a core's own cache
-# Training calibrates the intervals over all scenes together, but a user has one. With this, the
-# 90% intervals cover at least 85% in five random scenes of six.
-_WIDER = 1.05
 
 
-class _Progress(NamedTuple):
+class _Partway(NamedTuple):
     plane: Slice
     inputs: VoxelInputs
     state: State
@@ -33,8 +29,8 @@ class _Progress(NamedTuple):
 
 def sweep(
     reader: Reader, weights: Weights, finish: Callable[[Slice, network.Posterior], T]
-) -> list[T]:
-    """Call `finish` for each slice with signal. No slice is read after its own call."""
+) -> Iterator[T | None]:
+    """`finish` for each slice, or None if it has no signal. None is read after its own call."""
     starts = [number for number, distance in enumerate(LAYERS) if distance == ACROSS]
     first, *later = (range(*ends) for ends in pairwise([0, *starts, len(LAYERS)]))
 
@@ -42,29 +38,25 @@ def sweep(
         plane = reader.read(number)
         return plane if len(plane.residuals) else None
 
-    def begin(here: Slice, beside: Sequence[Slice | None]) -> _Progress:
+    def begin(here: Slice, beside: Sequence[Slice | None]) -> _Partway:
         inputs = reader.describe(here, beside)
         state = network.embed(np, weights, inputs)
-        progress = _Progress(here, inputs, state, network.show(inputs, state))
+        progress = _Partway(here, inputs, state, network.show(inputs, state))
         return _advance(weights, first, progress, ())
 
-    def end(here: _Progress | None) -> list[T]:
-        if here is None:
-            return []
-        found = network.head(np, weights, here.inputs, here.state)
-        found = found._replace(std=_WIDER * found.std)
-        return [finish(here.plane, keep_spots(found, here.inputs, here.plane.steps))]
+    def end(here: _Partway | None) -> T | None:
+        return here and finish(here.plane, network.head(np, weights, here.inputs, here.state))
 
     with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
         stream = _with_neighbours(pool, begin, _ahead(pool, read, range(reader.count)))
         for numbers in later:
             stream = _with_neighbours(pool, partial(_advance, weights, numbers), stream)
-        return list(chain.from_iterable(_ahead(pool, end, stream)))
+        yield from _ahead(pool, end, stream)
 
 
 def _advance(
-    weights: Weights, numbers: range, here: _Progress, beside: Sequence[_Progress | None]
-) -> _Progress:
+    weights: Weights, numbers: range, here: _Partway, beside: Sequence[_Partway | None]
+) -> _Partway:
     plane, inputs, state, shown = here
     for number in numbers:
         if LAYERS[number] == ACROSS:
@@ -78,10 +70,10 @@ def _advance(
             found = network.layer(np, weights, number, *part, shown, near[rows])
             after.hidden[rows], after.shift[rows] = found
         state, shown = after, network.show(inputs, after)
-    return _Progress(plane, inputs, state, shown)
+    return _Partway(plane, inputs, state, shown)
 
 
-def _across(here: _Progress, beside: Sequence[_Progress | None]) -> tuple[Signals, np.ndarray]:
+def _across(here: _Partway, beside: Sequence[_Partway | None]) -> tuple[Signals, np.ndarray]:
     """What three slices show, as one table, and the rows in it next to each voxel of `here`."""
     tables, near = [here.shown], []
     for other in beside:

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import affine_transform, gaussian_filter, median_filter
+from scipy.signal import resample
 
+from ivim_bnnet.arrays import single
 from ivim_bnnet.networks.spatial.scenes.fields import Rng, log_uniform, smooth_field
 from ivim_bnnet.networks.spatial.scenes.tissue import Tissue, draw_tissue
 from ivim_bnnet.physics.acquisition import Acquisition
@@ -16,12 +18,17 @@ from ivim_bnnet.physics.simulation import unweighted
 from ivim_bnnet.scan import Grid, Scan
 
 _SHAPES = {(44, 44, 6): 0.5, (38, 38, 10): 0.34, (64, 64, 2): 0.04, (80, 80, 1): 0.12}
+_QUIET = 0.125  # of the noise: well below what the neighbours leave of it
 
 
 class Scene(NamedTuple):
     scan: Scan
     mask: np.ndarray | None
     tissue: Tissue
+    # The voxels whose signal is not that of their `tissue`, since they mix unlike tissues, and
+    # that signal with far less noise. A fit to it stands for their truth.
+    mixed: np.ndarray
+    quiet: np.ndarray
 
 
 def draw_acquisition(rng: Rng, model: Model, shells: int) -> Acquisition:
@@ -55,15 +62,33 @@ def draw_scene(
     shape = list(_SHAPES)[rng.choice(len(_SHAPES), p=list(_SHAPES.values()))]
     side = rng.uniform(1, 4)
     oblong = rng.lognormal(0, 0.2) if rng.random() < 0.15 else 1
-    thick = side * max(oblong, 1) * (1 if rng.random() < 0.15 else rng.uniform(1.2, 3.2))
-    spacing = np.array([side, side * oblong, min(thick, 11)])
-    tissue = draw_tissue(rng, model, prior, shape, spacing)
-    values = dict(zip([*prior, "S0"], tissue.values.astype(np.float32), strict=True))
+    thick = side * max(oblong, 1) * (1 if rng.random() < 0.15 else log_uniform(rng, 1.2, 4))
+    spacing = np.array([side, side * oblong, thick])
+    filling = rng.choice([1, 4 / 3, 1.5, 2], p=[0.8, 0.03, 0.04, 0.13])
+    acquired = (*(round(n / filling) for n in shape[:2]), shape[2])
+    tissue = draw_tissue(rng, model, prior, acquired, spacing)
+
+    def named(values: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip([*prior, "S0"], single(values), strict=True))
+
+    def signal_of(pulse: np.ndarray) -> np.ndarray:
+        total = np.zeros((*acquired, len(acquisition)), np.float32)
+        for each, share in tissue.layers or [(tissue.values, 1)]:
+            values = named(each)
+            caught = {name: values[name] * np.exp(pulse) for name in model.named(Role.PERFUSION)}
+            total += model.signal(
+                acquisition, values | caught | {"S0": single(values["S0"] * share)}
+            )
+        return _zero_fill(total, shape)
+
     restless = rng.random() < 0.42
     # Where the signal pulsates, so does the flow: a scan catches it faster or slower than its mean.
-    pulse = restless * rng.uniform(0, 0.45) * smooth_field(rng, shape, (8, 8, 2))
-    caught = {name: values[name] * np.exp(pulse) for name in model.named(Role.PERFUSION)}
-    signal = model.signal(acquisition, values | caught)
+    clean = signal_of(np.zeros(acquired, np.float32))
+    signal = clean.copy()
+    if restless:
+        signal = signal_of(single(rng.uniform(0, 0.45) * smooth_field(rng, acquired, (8, 8, 2))))
+    tissue, spacing = _enlarged(tissue, shape), spacing * np.divide(acquired, shape)
+    values = named(tissue.values)
     body = values["S0"] > 0.02
     brightness = unweighted(
         model, acquisition, {k: np.median(v) for k, v in values.items()} | {"S0": 1}
@@ -81,15 +106,46 @@ def draw_scene(
             for _ in range(2):
                 slab = Slab(shape, spacing * rng.uniform(1, 3))
                 signal[..., volume] *= 1 - dropout_loss(slab, body, chance / 2, rng)
-    coils = rng.choice([2, 4, 8]) if robust and noise == "rician" and rng.random() < 0.1 else 1
-    data = _measure(rng, signal, brightness / snr, acquisition, 0 if noise == "gaussian" else coils)
+    coils = rng.choice([2, 4, 8, 16, 32]) if robust and rng.random() < 0.2 else 1
+    sigma = brightness / snr / coils**0.25
+    # What a filter has mixed before the fit cannot be told from anatomy, so it is in the truth too.
+    blur = np.zeros(4)
+    if rng.random() < 0.08:  # resampled, as by another tool's registration
+        blur = np.array([*rng.uniform(0.2, 0.45, 2), rng.uniform(0.33, 0.6), 0])
+        signal, clean = gaussian_filter(signal, blur), gaussian_filter(clean, blur)
+    data = _measure(rng, signal, sigma, acquisition, coils * (noise == "rician"), acquired, blur)
+    if rng.random() < 0.05:  # a scanner's filter
+        data, clean = (median_filter(x, (3, 3, 1, 1)) for x in (data, clean))
+    if robust and rng.random() < 0.25:  # its suppression of the background, or a user's mask
+        data[gaussian_filter(single(body), (1, 1, 0)) < 0.1] *= rng.choice([0, 0.1, 0.3])
     if rng.random() < 0.04:
         data[rng.random(data.shape) < rng.uniform(0, 0.15)] = np.nan
     mask = None
     if rng.random() < 0.25:
         field = smooth_field(rng, shape, log_uniform(rng, 2, 15) * side / spacing)
         mask = field > np.quantile(field, rng.uniform(0.1, 0.8))
-    return Scene(Scan(data, acquisition, Grid(np.diag([*spacing, 1]))), mask, tissue)
+    departure = np.sqrt(np.mean((clean - model.signal(acquisition, values)) ** 2, axis=-1))
+    mixed = body & (departure > _QUIET * sigma)
+    quiet = np.abs(clean[mixed] + _QUIET * sigma * rng.standard_normal(clean[mixed].shape))
+    scan = Scan(data, acquisition, Grid(np.diag([*spacing, 1])))
+    return Scene(scan, mask, tissue, mixed, quiet)
+
+
+def _zero_fill(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Onto the finer grid within each slice, by Fourier interpolation."""
+    for axis in (axis for axis in (0, 1) if values.shape[axis] < shape[axis]):
+        values = resample(values, shape[axis], axis=axis)
+    return values
+
+
+def _enlarged(tissue: Tissue, shape: tuple[int, ...]) -> Tissue:
+    """At the points of `_zero_fill`, by linear interpolation."""
+    matrix = np.divide(tissue.importance.shape, shape)
+    *values, importance = (
+        affine_transform(x, matrix, output_shape=shape, order=1, mode="grid-wrap")
+        for x in (*tissue.values, tissue.importance)
+    )
+    return Tissue(np.array(values), importance)
 
 
 def _shared_gain(rng: Rng, acquisition: Acquisition, shape: tuple[int, ...]) -> np.ndarray:
@@ -131,24 +187,34 @@ def _jitter(rng: Rng, signal: np.ndarray) -> np.ndarray:
 
 
 def _measure(
-    rng: Rng, signal: np.ndarray, sigma: float, acquisition: Acquisition, coils: int
+    rng: Rng,
+    signal: np.ndarray,
+    sigma: float,
+    acquisition: Acquisition,
+    coils: int,
+    acquired: tuple[int, ...],
+    blur: np.ndarray,
 ) -> np.ndarray:
     """Magnitudes, or real values for no `coils`. Interpolation often correlates the noise."""
-    widths = np.zeros(4)
-    if rng.random() < 0.5:
+    widths, shape = np.zeros(4), signal.shape[:3]
+    if rng.random() < (0.4 if acquired == shape else 0.15):
         widths[:2] = rng.uniform(0.35, 0.7 if rng.random() < 0.8 else 1.2)
         widths[:2] *= rng.lognormal(0, 0.12, 2)
-    if rng.random() < 0.1:  # resampled, as by another tool's registration: that blurs tissue too
-        blur = np.array([*rng.uniform(0.2, 0.45, 2), rng.uniform(0.33, 0.6), 0])
-        signal, widths = gaussian_filter(signal, blur), np.hypot(widths, blur)
-    profile = rng.uniform(0, 0.25) * smooth_field(rng, signal.shape[:3], (18, 18, 9))
-    scale = (sigma * np.exp(profile)).astype(np.float32)[..., None]
+    widths = np.hypot(widths, blur)
+    profile = rng.uniform(0, 0.25 if coils < 2 else 0.45) * smooth_field(rng, shape, (18, 18, 9))
+    scale = single(sigma * np.exp(profile))[..., None]
     averages = np.ones(len(acquisition)) if acquisition.averages is None else acquisition.averages
+    if acquisition.averages is None and rng.random() < 0.12:  # the scanner's, which no file tells
+        averages = averages * rng.integers(2, 5)
     total = np.zeros(signal.shape, np.float32)
     for turn in range(int(averages.max())):
         taken = averages > turn
-        part = signal[..., taken]
-        noises = (scale * smooth_field(rng, part.shape, widths) for _ in range(max(2 * coils, 1)))
-        part = part + next(noises)
-        total[..., taken] += np.sqrt(part**2 + sum(x**2 for x in noises)) if coils else part
-    return total / np.float32(averages)
+        own, other = (
+            _zero_fill(smooth_field(rng, (*acquired, taken.sum()), widths), shape) for _ in range(2)
+        )
+        part, rest = signal[..., taken] + scale * own, 2 * coils - 1
+        # The other channels' squares are chi-squared, here by Wilson and Hilferty's cube.
+        step = (2 / 9 / max(rest, 1)) ** 0.5
+        squares = other**2 if rest < 2 else rest * np.maximum(1 - step**2 + step * other, 0) ** 3
+        total[..., taken] += np.sqrt(part**2 + scale**2 * squares) if coils else part
+    return total / single(averages)

@@ -1,0 +1,120 @@
+"""Score what the neighbours say against each voxel's own samples. See docs/neighbours.md.
+
+Moving a voxel's estimate worsens the fit to its samples. If the neighbours are right, the deviance
+rises by about the degrees of freedom that they take from the voxel. More than that is their error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivim_bnnet.arrays import TINY, single
+from ivim_bnnet.physics.noise import resampling_variance
+from ivim_bnnet.stages.spatial.features import Reader, Slice
+from ivim_bnnet.stages.spatial.slots import Summaries
+
+_SAMPLED = 400  # voxels of a slice, which place its mean deviance to about 0.1
+_MOVED = 2.5  # stds: a voxel that moved less in every quantity cannot be an outlier
+# The prior that neighbours give has a heavy tail: some voxels are of another tissue, which may be
+# this many stds away in each parameter. Their share is learnt from the slice, starting from so many
+# among so many voxels, which is about that of the spots in the network's training scenes.
+_ELSEWHERE, _OUTLIERS, _AMONG = 3.0, 3.0, 1000.0
+_SIGNIFICANT = 2.0  # standard errors
+
+
+class Score(NamedTuple):
+    """Of one slice."""
+
+    benefit: float  # the share of the fitted curves' squared error that the neighbours remove
+    excess: float  # the share of it that remains, beyond what their stds allow for
+    own: np.ndarray  # (rows,): the probability that a voxel is unlike its neighbours
+
+
+def score(reader: Reader, plane: Slice, new: Summaries) -> Score:
+    """How well `new` explains the samples of `plane`, by Mallows' Cp (Technometrics 1973)."""
+    old, count = plane.voxels, new.estimate.shape[1]
+    sampled = np.arange(count) % (1 + count // _SAMPLED) == 0
+    moved = (np.abs(new.estimate - old.estimate) > _MOVED * old.std).any(axis=0)
+    rows = np.flatnonzero(sampled | moved)
+    old, new = old.take(rows), new.take(rows)
+
+    # A parameter uses a degree of freedom as far as the samples, and not the prior, determine it.
+    prior_std, fitted = reader.slots.prior_std, [*range(len(reader.slots.prior_std)), -1]
+    used = 1 - np.minimum(old.std[fitted] / np.append(prior_std, np.inf)[:, None], 1) ** 2
+    before = used.sum(axis=0)
+    after = (used * np.minimum(new.std / (old.std + TINY), 1)[fitted] ** 2).sum(axis=0)
+    at = tuple(axis if np.isscalar(axis) else axis[rows] for axis in plane.at)
+    deviance = _deviance(reader, at, old.estimate, new.estimate, before)
+
+    ratio = np.exp(
+        np.minimum(deviance * (1 - _ELSEWHERE**-2) / 2, 50) - (before - after) * np.log(_ELSEWHERE)
+    )
+    ratio, share = ratio * moved[rows], _OUTLIERS / _AMONG
+    for _ in range(8):  # expectation-maximisation
+        unlike = share * ratio / (share * ratio + 1 - share)
+        share = (unlike.sum() + _OUTLIERS) / (count + _AMONG)
+    own = np.zeros(count, np.float32)
+    own[rows] = unlike
+
+    taken, rise = (((1 - unlike) * x)[sampled[rows]] for x in (before - after, deviance))
+    whole, surplus = before[sampled[rows]].mean(), rise - taken
+    # Few voxels cannot show their own scatter, which is at least a chi-square's.
+    error = np.sqrt(max(surplus.var(), 2 * taken.mean()) / len(surplus))
+    excess = max(surplus.mean() - _SIGNIFICANT * error, 0)
+    return Score(float((taken - surplus).mean() / whole), float(excess / whole), own)
+
+
+def _deviance(
+    reader: Reader, at: tuple, old: np.ndarray, new: np.ndarray, used: np.ndarray
+) -> np.ndarray:
+    """Twice the log-likelihood that each voxel loses, with its sigma integrated out."""
+    scan = reader.fit.scan
+    inputs, data = reader.fit.model.inputs(scan.acquisition), single(scan.data[at])
+    weights = np.isfinite(data) * (np.float32(1) if scan.weights is None else scan.weights[at])
+    unit = old[-1][:, None]
+    curves = [reader.fit.expected(inputs, x, at) / unit for x in (old, new)]
+    if scan.noise is None:
+        averages = scan.acquisition.averages
+        precision, known = weights * (1 if averages is None else averages), 0.0
+    else:
+        noise, mean = scan.noise.where(lambda x: x[at]).over(unit[:, 0]), curves[0].T
+        errors = scan.edges and scan.edges.where(lambda x: x[at] / unit).resampling_error(weights)
+        shared = noise.shared_variance(mean, inputs[0]).T + resampling_variance(errors)
+        precision = weights / (noise.thermal_variance(mean).T + weights * shared + TINY)
+        known = noise.freedom
+    data = np.where(weights > 0, data, 0) / unit
+    first, second = ((precision * (data - x) ** 2).sum(axis=1) + known + TINY for x in curves)
+    freedom = np.maximum(np.count_nonzero(weights, axis=1) + known - used / 2, 1)
+    return freedom * np.log(second / first)
+
+
+def weigh_in(old: Summaries, new: Summaries, found: Score, level: float) -> Summaries:
+    """The mixture of each voxel's own posterior and the informed one, whose interval holds both."""
+    if found.benefit <= 0:
+        return old
+    if found.excess:
+        std = np.hypot(new.std, found.excess**0.5 * old.std)
+        low, high = (
+            new.estimate
+            + sign * np.hypot(end - new.estimate, found.excess**0.5 * (own - old.estimate))
+            for sign, end, own in ((-1, new.low, old.low), (1, new.high, old.high))
+        )
+        new = new._replace(std=std, low=low, high=high)
+    rows = np.flatnonzero(found.own)
+    share, tail = found.own[rows], (1 - level) / 2
+    a, b = new.take(rows), old.take(rows)
+
+    def between(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return x + np.minimum(weight, 1) * (y - x)
+
+    def ends(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each posterior counts in full once it has more than the tail's probability."""
+        return between(x, y, share / tail), between(y, x, (1 - share) / tail)
+
+    gap = np.sqrt(share * (1 - share)) * (b.estimate - a.estimate)
+    new.estimate[:, rows] = between(a.estimate, b.estimate, share)
+    new.std[:, rows] = np.hypot(np.hypot((1 - share) ** 0.5 * a.std, share**0.5 * b.std), gap)
+    new.low[:, rows] = np.minimum(*ends(a.low, b.low))
+    new.high[:, rows] = np.maximum(*ends(a.high, b.high))
+    new.pairs[:, rows] = between(a.pairs, b.pairs, share)
+    return new
