@@ -1,6 +1,6 @@
 """Compares this package with its peers on the same voxels, on one core, in one run.
 
-    python -m benchmarks.peers.run WORK_DIR [--python3.12 PATH]
+    python -m benchmarks.peers.run WORK_DIR [--python PATH]
 
 Each peer is installed from PyPI into an environment of its own under WORK_DIR, which later runs
 reuse. The tables are printed as Markdown, and all numbers go to WORK_DIR/peers.csv.
@@ -122,9 +122,10 @@ def print_tables(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="WORK_DIR")
-    parser.add_argument("--python3.12", dest="newer", default="python3.12", help="for osipy")
+
     parser.add_argument("--voxels", type=int, default=2000, help="at each SNR")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--python", default=sys.executable, help="for peers that need an older one")
     args = parser.parse_args()
     work = args.work.resolve()
     work.mkdir(parents=True, exist_ok=True)
@@ -144,9 +145,8 @@ def main():
     results, missing = measure(scipy, voxels), []
     for peer in args.peers:
         print(f"Running {peer}", file=sys.stderr)
-        python = args.newer if peer == "osipy" and sys.version_info < (3, 12) else sys.executable
         try:
-            results |= run_peer(peer, python, work)
+            results |= run_peer(peer, args.python, work)
         except RuntimeError as error:
             missing.append(str(error))
     with tempfile.TemporaryDirectory() as os.environ["IVIM_BNNET_CACHE"]:

@@ -1,7 +1,6 @@
 """IVIM maps from diffusion MRI, with an uncertainty for every voxel."""
 
-from importlib import import_module
-from typing import Any
+lazy from importlib.metadata import version
 
 from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.analysis.planning.search import optimise_protocol
@@ -24,38 +23,28 @@ from ivim_bnnet.physics.status import Status
 from ivim_bnnet.scan import Grid, Scan
 from ivim_bnnet.stages.checks.findings import check_data
 from ivim_bnnet.workflows.accuracy import Accuracy, accuracy, score
-
-# These load libraries for files, pages or training, so they are imported on first use.
-_LAZY = {
-    "read_scan": "workflows.scan.inputs",
-    "fit_scan": "workflows.scan.fit",
-    "load_fit": "workflows.scan.store",
-    "write_report": "report.page",
-    "write_table": "io.tables.spreadsheet",
-    "read_dicom": "io.dicom",
-    "write_parametric_maps": "io.dicom",
-    "Recipe": "networks.published.recipe",
-    "train_published": "networks.published.training",
-    "load_network": "networks.file",
-    "save_network": "networks.file",
-}
+lazy from ivim_bnnet.io.dicom import read_dicom, write_parametric_maps
+lazy from ivim_bnnet.io.tables.spreadsheet import write_table
+lazy from ivim_bnnet.networks.file import load_network, save_network
+lazy from ivim_bnnet.networks.published.recipe import Recipe
+lazy from ivim_bnnet.networks.published.training import train_published
+lazy from ivim_bnnet.report.page import write_report
+lazy from ivim_bnnet.workflows.scan.fit import fit_scan
+lazy from ivim_bnnet.workflows.scan.inputs import read_scan
+lazy from ivim_bnnet.workflows.scan.store import load_fit
 
 __all__ = [
     "PUBLISHED_BVALS", "REGIONS", "Accuracy", "Acquisition", "Estimator", "Faults", "Fit", "Grid",
     "InputError", "InputWarning", "Method", "Model", "Parameter", "Prior", "Problem", "Range",
-    "RegionTable", "Role", "Scan", "Solver", "Status", "Voxels", "accuracy", "check_data",
-    "make_phantom", "optimise_protocol", "protocol_precision", "region_difference", "region_table",
-    "register_method", "register_model", "score", "simulate", *_LAZY,
+    "Recipe", "RegionTable", "Role", "Scan", "Solver", "Status", "Voxels", "accuracy", "check_data",
+    "fit_scan", "load_fit", "load_network", "make_phantom", "optimise_protocol",
+    "protocol_precision", "read_dicom", "read_scan", "region_difference", "region_table",
+    "register_method", "register_model", "save_network", "score", "simulate", "train_published",
+    "write_parametric_maps", "write_report", "write_table",
 ]  # fmt: skip
 
 
-def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("ivim-bnnet")
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+def __getattr__(name: str) -> str:
+    if name == "__version__":  # reading it takes a while
+        return version("ivim-bnnet")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

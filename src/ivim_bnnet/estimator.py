@@ -26,6 +26,8 @@ from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Grid, Scan
 from ivim_bnnet.stages.noise.kind import has_floor
 from ivim_bnnet.stages.prepare import prepare_scan
+lazy from ivim_bnnet.io.voxel_maps import with_maps_read
+lazy from ivim_bnnet.stages.spatial import use_neighbours
 
 
 class Estimator:
@@ -40,8 +42,6 @@ class Estimator:
         self, bvals: Any, *, progress: bool | Progress | None = None, **settings: Any
     ) -> None:
         if any(isinstance(settings.get(name), str | os.PathLike) for name in MAPS):
-            from ivim_bnnet.io.voxel_maps import with_maps_read  # loads the libraries for files
-
             settings = with_maps_read(settings)
         self.settings = Settings(**settings)
         self.acquisition = Acquisition.of(bvals)
@@ -83,8 +83,6 @@ class Estimator:
         with reporting(self.progress) as progress:
             found = self._fit_voxels(scan, mask, settings, chunk, progress)
             if settings.spatial:
-                from ivim_bnnet.stages.spatial import use_neighbours  # loads SciPy
-
                 release_memory()
                 found = use_neighbours(found, settings.level, partial(progress, "neighbours"))
         return self._finish(found, settings)

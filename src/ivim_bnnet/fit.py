@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ivim_bnnet.result import FitData
+lazy from ivim_bnnet.io.results import save_fit
+lazy from ivim_bnnet.report.notebook import plot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -13,12 +15,10 @@ class Fit(FitData):
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the maps and fit.json, as `ivim-bnnet fit` does. `load_fit` reads them."""
-        from ivim_bnnet.io.results import save_fit  # loads the libraries for files
 
         save_fit(self, folder, overwrite)
 
     def plot(self, voxel: int | tuple[int, ...] | None = None, **options: Any) -> Any:
         """A Matplotlib figure: the maps of an image, or the curve of one voxel."""
-        from ivim_bnnet.report.notebook import plot  # loads Matplotlib
 
         return plot(self, voxel, **options)

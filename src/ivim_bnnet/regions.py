@@ -25,7 +25,7 @@ class Regions:
     notes: tuple[str, ...] = ()  # how they were brought onto the grid
 
     @classmethod
-    def from_labels(cls, labels: ArrayLike, names: Mapping[int, str] | None = None) -> "Regions":
+    def from_labels(cls, labels: ArrayLike, names: Mapping[int, str] | None = None) -> Regions:
         """One region for each whole number above 0, called as in `names` or by its digits."""
         image = _as_image(labels)
         groups = voxels_by_label(image)
@@ -34,7 +34,7 @@ class Regions:
         return cls(image.shape, {called[label]: voxels for label, voxels in groups.items()})
 
     @classmethod
-    def from_masks(cls, masks: Iterable[tuple[str, ArrayLike]]) -> "Regions":
+    def from_masks(cls, masks: Iterable[tuple[str, ArrayLike]]) -> Regions:
         """One region for each pair of a name and a mask: the voxels that are not 0."""
         members, shapes = {}, set()
         for name, mask in masks:

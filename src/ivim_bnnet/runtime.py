@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import platformdirs
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
+lazy from loky import cpu_count
 
 # JAX would take three quarters of a GPU's memory when it starts, and leave none for a second job.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -38,7 +37,6 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def cores() -> int:
     """How many cores this process may use, by its affinity and its container's quota."""
-    from loky import cpu_count
 
     return cpu_count()
 
@@ -53,7 +51,7 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return _libraries().limit(limits=1, user_api="blas")
 
 
-def on_all_cores(
+def on_all_cores[T](
     work: Callable[..., T], *items: Iterable[Any], done: Callable[[float], object] | None = None
 ) -> list[T]:
     """`map` in threads, for work that spends its time in NumPy or in a compiled kernel.

@@ -87,13 +87,13 @@ class Scan:
         """The number that each volume has in the input, counting from 0."""
         return np.arange(len(self.acquisition)) if self.numbers is None else self.numbers
 
-    def noting(self, stage: str, evidence: Evidence | None, **findings: Any) -> "Scan":
+    def noting(self, stage: str, evidence: Evidence | None, **findings: Any) -> Scan:
         """With a stage's evidence, and these fields of `corrections`."""
         if evidence is not None:
             findings["evidence"] = self.corrections.evidence | {stage: evidence}
         return replace(self, corrections=replace(self.corrections, **findings))
 
-    def select(self, keep: np.ndarray) -> "Scan":
+    def select(self, keep: np.ndarray) -> Scan:
         """The volumes where `keep` is True, of a scan that no stage has seen."""
         if keep.all():
             return self

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+lazy from scipy.ndimage import affine_transform, distance_transform_edt
 
 from ivim_bnnet.arrays import own_copy
 from ivim_bnnet.errors import InputError
@@ -23,7 +24,7 @@ class VoxelMap:
     affine: np.ndarray | None = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, given: Any, name: str, affine: np.ndarray | None = None) -> "VoxelMap":
+    def of(cls, given: Any, name: str, affine: np.ndarray | None = None) -> VoxelMap:
         """From a number, an array of the maps' shape or with an `affine`, or a NiBabel image."""
         if isinstance(given, cls):
             return given
@@ -38,8 +39,6 @@ class VoxelMap:
         if not usable.any() or (values < 0).any():
             raise InputError(f"{name} must be above 0.")
         if not usable.all():  # such maps are often masked
-            from scipy.ndimage import distance_transform_edt
-
             values = values[tuple(distance_transform_edt(~usable, None, False, True))]
         content = repr((values.shape, affine)).encode() + values.tobytes()
         return cls(name, hashlib.sha256(content).hexdigest(), values, affine)
@@ -61,7 +60,6 @@ class VoxelMap:
                 )
             out[...] = self.values
             return out
-        from scipy.ndimage import affine_transform
 
         matrix = np.linalg.solve(self.affine, scan.affine)  # type: ignore[arg-type]
         ones = np.ones_like(self.values)

@@ -4,6 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import OptimizeWarning, curve_fit
 
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.models import DSTAR, get_model
@@ -26,7 +27,6 @@ def curve_fit_baseline(
     For `biexp` the start is (D, f, D*, S0) = (1e-3, 0.2, 0.05, 1) and the bounds are
     (0, 0, 0.005, 0) to (0.005, 1, 0.2, 2.5). Other parameters take their `broad` range.
     """
-    from scipy.optimize import OptimizeWarning, curve_fit
 
     definition = get_model(model)
     inputs, parameters = definition.inputs(bvals), definition.parameters

@@ -91,7 +91,7 @@ class Series:
         found[self.counted] = statistics.find_outliers(self.numbers[self.counted], log)
         return found
 
-    def within(self, contrast: Contrast, group: str) -> "Series":
+    def within(self, contrast: Contrast, group: str) -> Series:
         """The values of one group."""
         chosen = [value for value in self.values if contrast.labels.get(value.visit.scan) == group]
         return replace(self, values=chosen)

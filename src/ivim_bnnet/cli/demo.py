@@ -1,7 +1,6 @@
 """Simulate an abdomen with the faults of real scans, fit it and compare with the truth."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +9,13 @@ from ivim_bnnet.methods.settings import STAGES
 from ivim_bnnet.physics.faults import Faults
 from ivim_bnnet.physics.phantom import REGIONS, Phantom
 from ivim_bnnet.workflows.scan.options import ScanOptions
-
-if TYPE_CHECKING:
-    from ivim_bnnet.fit import Fit
+lazy from ivim_bnnet.estimator import Estimator
+lazy from ivim_bnnet.fit import Fit
+lazy from ivim_bnnet.io.folder import check_output, read_json
+lazy from ivim_bnnet.io.results import RECORD
+lazy from ivim_bnnet.workflows.accuracy import score
+lazy from ivim_bnnet.workflows.scan.fit import fit_scan
+lazy from ivim_bnnet.workflows.scan.simulation import simulate_scan
 
 TITLE = "Demo: a simulated abdomen"
 SHAPE = (80, 80, 14)
@@ -26,11 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.estimator import Estimator
-    from ivim_bnnet.io.folder import check_output, read_json
-    from ivim_bnnet.io.results import RECORD
-    from ivim_bnnet.workflows.scan.fit import fit_scan
-    from ivim_bnnet.workflows.scan.simulation import simulate_scan
 
     out, scan = args.output, args.output / "phantom"
     # An earlier demo may go unasked, but no other results.
@@ -54,8 +52,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _comparison(before: "Fit", after: "Fit", phantom: Phantom) -> str:
-    from ivim_bnnet.workflows.accuracy import score
+def _comparison(before: Fit, after: Fit, phantom: Phantom) -> str:
 
     parameters, organs = after.model.parameters, phantom.labels > 0
     scale = {p.name: 1e3 if p.unit == "mm²/s" else 1 for p in parameters}

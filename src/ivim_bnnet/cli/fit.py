@@ -7,6 +7,8 @@ from pathlib import Path
 from ivim_bnnet.cli.options import add_bval, add_fit_options, add_output, fit_options, say
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.workflows.scan.options import ScanOptions
+lazy from ivim_bnnet.analysis.verdict import VERDICTS
+lazy from ivim_bnnet.workflows.scan.fit import fit_scan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,8 +66,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.analysis.verdict import VERDICTS
-    from ivim_bnnet.workflows.scan.fit import fit_scan
 
     dwi = args.dwi or _taken_by_a_list(args)
     options = replace(fit_options(args), title=args.title)

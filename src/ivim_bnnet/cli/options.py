@@ -13,6 +13,7 @@ from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.physics.priors import NAMED
 from ivim_bnnet.physics.protocol import MAX_VOLUMES
 from ivim_bnnet.workflows.scan.options import ScanOptions
+lazy from ivim_bnnet.io.voxel_maps import with_maps_read
 
 
 def say(text: str) -> None:
@@ -181,7 +182,6 @@ def add_fit_options(parser: argparse.ArgumentParser) -> None:
 
 def fit_options(args: argparse.Namespace) -> ScanOptions:
     """The choices made with the options of `add_fit_options`."""
-    from ivim_bnnet.io.voxel_maps import with_maps_read
 
     chosen = {field.name: getattr(args, field.name) for field in fields(Settings)}
     return ScanOptions(

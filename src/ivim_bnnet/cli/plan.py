@@ -111,7 +111,9 @@ def _table(
                 cells.append(f"{each:.2f}×" if 0 < each < math.inf else "")
         lines.append(cells)
     widths = [max(map(len, column)) for column in zip(*lines, strict=False)]
-    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(
+        "   ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines
+    )
 
 
 def _spread(std: float, value: float) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ivim_bnnet.cli.options import add_bval, add_output, say
 from ivim_bnnet.errors import InputError
+lazy from ivim_bnnet.workflows.reproduce.plan import FULL, QUICK
+lazy from ivim_bnnet.workflows.reproduce.run import reproduce
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.workflows.reproduce.plan import FULL, QUICK
-    from ivim_bnnet.workflows.reproduce.run import reproduce
 
     if args.bval is not None and args.scan is None:
         raise InputError("--bval gives the b-values of --scan. Give that too.")

@@ -7,6 +7,7 @@ from ivim_bnnet.cli.options import add_output, add_setting, say
 from ivim_bnnet.cli.protocol import add_protocol, read_protocol
 from ivim_bnnet.physics.faults import Faults
 from ivim_bnnet.physics.phantom import SHAPE, SNR
+lazy from ivim_bnnet.workflows.scan.simulation import simulate_scan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.workflows.scan.simulation import simulate_scan
 
     simulate_scan(
         args.output,

@@ -9,6 +9,10 @@ from pathlib import Path
 
 from ivim_bnnet.cli.options import add_fit_options, fit_options, say
 from ivim_bnnet.errors import InputError
+lazy from ivim_bnnet.io.bids.layout import Layout
+lazy from ivim_bnnet.workflows.study.group import TABLE, summarise_study
+lazy from ivim_bnnet.workflows.study.job import PAGE
+lazy from ivim_bnnet.workflows.study.participants import fit_study
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,15 +69,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.io.bids.layout import Layout
-    from ivim_bnnet.workflows.study.job import PAGE
-    from ivim_bnnet.workflows.study.participants import fit_study
 
     layout = Layout(args.bids_dir, args.derivatives, args.mask_desc, args.rois_desc, args.only)
     out, labels, options = args.out_dir, args.participant_label, fit_options(args)
     if args.analysis_level == "group":
-        from ivim_bnnet.workflows.study.group import TABLE, summarise_study  # loads SciPy
-
         count, notes = summarise_study(
             layout, out, labels=labels, report=options.report, contrast=args.contrast
         )

@@ -12,6 +12,8 @@ from ivim_bnnet.cli.options import add_bval, add_output, add_setting, say
 from ivim_bnnet.methods.registry import METHODS
 from ivim_bnnet.networks.published.network import PLACEMENTS
 from ivim_bnnet.networks.published.recipe import SCHEDULES
+lazy from ivim_bnnet.networks.file import check_target, save_network
+lazy from ivim_bnnet.workflows.training import train
 
 _SETTINGS = ("model", "prior", "noise", "seed", "max_b")
 _RECIPE = ("dropout", "snr", "placement", "width", "depth", "schedule", "epochs")
@@ -64,8 +66,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ivim_bnnet.networks.file import check_target, save_network
-    from ivim_bnnet.workflows.training import train
 
     check_target(args.output, args.overwrite)
     network = train(

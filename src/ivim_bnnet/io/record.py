@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from cattrs import BaseValidationError, Converter, transform_error
 
 from ivim_bnnet.corrections import Corrections
 from ivim_bnnet.errors import InputError
@@ -199,7 +200,6 @@ def read_record(path: Path) -> Record:
     # The first release kept a method's details among the other keys, and had no stages.
     others = content.keys() - {f.name for f in fields(Record)}
     content.setdefault("details", {key: content[key] for key in sorted(others)})
-    from cattrs import BaseValidationError, transform_error
 
     try:
         record = _converter().structure(content, Record)
@@ -213,7 +213,6 @@ def read_record(path: Path) -> Record:
 
 @cache
 def _converter() -> Any:
-    from cattrs import Converter
 
     converter = Converter()
     converter.register_structure_hook(float, lambda x, _: math.nan if x is None else float(x))

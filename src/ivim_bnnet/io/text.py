@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+lazy from bs4 import UnicodeDammit
 
 from ivim_bnnet.errors import InputError
 
@@ -55,7 +56,6 @@ def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 def decode(content: bytes) -> str:
     """Text from UTF-8, UTF-16 with its byte-order mark, or Windows-1252."""
-    from bs4 import UnicodeDammit
 
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""

@@ -30,7 +30,7 @@ class VoxelTable(NamedTuple):
     b_scale: np.ndarray | None
 
     @classmethod
-    def of(cls, scan: Scan) -> "VoxelTable":
+    def of(cls, scan: Scan) -> VoxelTable:
         order: Literal["C", "F"] = "F" if np.isfortran(scan.data) else "C"
 
         def flat(array: Any) -> Any:

@@ -24,6 +24,7 @@ from ivim_bnnet.numerics.design import Design, make_condenser
 from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.status import Status
+lazy from ivim_bnnet.networks.published.kernel import all_passes, pack
 
 Array = jax.Array
 BLOCK = 512  # voxels in one call; a single pass has room for more
@@ -113,8 +114,6 @@ def _bounds(network: Network) -> Prior:
 def _evaluator(folded: Folded, bank: np.ndarray) -> Callable[[Array], Any]:
     """From normalised inputs to the last layer's values, (passes, 4, voxels)."""
     if on_cpu() and len(folded.weights) == 3 and bank.size:
-        from ivim_bnnet.networks.published.kernel import all_passes, pack
-
         packed = pack(folded, bank)
         return lambda inputs: all_passes(packed, np.asarray(inputs))
     return partial(_plain_passes, *jax.device_put([folded, bank]))

@@ -113,7 +113,7 @@ class Settings:
         """The prior that was named, or the method's default."""
         return self.definition.default_prior if self.prior is None else self.prior
 
-    def resolved(self, image: bool) -> "Settings":
+    def resolved(self, image: bool) -> Settings:
         """With each stage on or off, for an image or for independent curves."""
         stages: dict[str, Any] = {name: image and self._wants(name) for name in STAGES}
         return replace(self, reference=self.reference if image else None, **stages)

@@ -4,11 +4,10 @@ import contextlib
 import functools
 import math
 import os
-import sys
 import threading
 import zlib
 from collections.abc import Callable
-from importlib import import_module
+from compression import zstd
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,6 @@ _KEPT = 12  # compiled kernels held in memory. Others are read from the cache fo
 _DENSE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_fast_min_max": True}
 # Library reductions are slower than XLA's own on short rows.
 _ELEMENTWISE = _DENSE | {"xla_cpu_experimental_ynn_fusion_type": ""}
-if jax.__version_info__ < (0, 11):  # its newer emitters were then ten times slower
-    _ELEMENTWISE["xla_cpu_use_fusion_emitters"] = False
 _FUSED = _ELEMENTWISE | {
     # A sum's terms are then computed inside it, and little is stored but what `once` marks.
     "xla_disable_hlo_passes": (
@@ -75,13 +72,12 @@ def _drop_damaged(folder: Path) -> None:
     stamp = folder / "checked"
     since = stamp.stat().st_mtime if stamp.exists() else 0
     stamp.touch()
-    zstd = "compression.zstd" if sys.version_info >= (3, 14) else "zstandard"
     for entry in folder.glob("*-cache"):
         try:
             if entry.stat().st_mtime >= since:
                 content = entry.read_bytes()
-                (zlib if content[0] == 0x78 else import_module(zstd)).decompress(content)
-        except Exception:  # which one depends on the compressor that JAX found
+                (zlib if content[:1] == b"x" else zstd).decompress(content)
+        except OSError, zlib.error, zstd.ZstdError:
             entry.unlink(missing_ok=True)
 
 

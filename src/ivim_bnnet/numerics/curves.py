@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.special import chdtri, fdtri
 
 from ivim_bnnet.arrays import single
 from ivim_bnnet.numerics.nodes import Nodes
@@ -41,15 +42,15 @@ class Curves(NamedTuple):
         """Those that apply."""
         return [x for x in (self.floor_shift, self.resampling_shift) if x is not None]
 
-    def map(self, change: Any) -> "Curves":
+    def map(self, change: Any) -> Curves:
         """With `change` applied to each array."""
         return Curves(*(None if x is None else change(x) for x in self))
 
-    def for_starts(self) -> "Curves":
+    def for_starts(self) -> Curves:
         """Shaped to meet arrays of (starts, voxels)."""
         return self.map(lambda x: x[..., None, :])
 
-    def for_draws(self) -> "Curves":
+    def for_draws(self) -> Curves:
         """Shaped to meet arrays of (voxels, draws). Sums over draws are fastest that way round."""
         return self.map(lambda x: x[..., None])
 
@@ -74,7 +75,7 @@ def condense(nodes: Nodes, samples: Samples, floor: bool, rows: int = 0) -> Curv
         empty = rows - len(whole) if whole.ndim == 2 else 0
         return np.pad(whole, ((0, empty), (0, 0))) if empty > 0 else whole
 
-    return Curves(*map(join, *parts))
+    return Curves(*map(join, *parts, strict=True))
 
 
 def _condense(nodes: Nodes, samples: Samples, floor: bool) -> Curves:
@@ -203,7 +204,6 @@ def _own_floor(
     of the volumes is clearly below the overall one it gives sigma, and no floor is above the
     lowest signal.
     """
-    from scipy.special import chdtri
 
     repeats = nodes.member.sum(axis=1)
     dark = np.cumsum(repeats) > 0.75 * repeats.sum()
@@ -236,7 +236,6 @@ def _misfit(
 ) -> np.ndarray:
     """The F-test's limit, against a free curve: the node means where repeats or the scan give the
     noise, and otherwise as many modes as leave half of the spare samples to measure it."""
-    from scipy.special import fdtri
 
     halfway = np.minimum(filled, (volumes + nodes.unknowns) // 2)
     free = np.where(volumes - filled >= 4, filled, halfway)

@@ -46,7 +46,7 @@ def sums(terms: Sequence[jax.Array]) -> list[jax.Array]:
     """Each over its last axis, in one loop, which reads what they have in common once."""
 
     def add(a: Any, b: Any) -> Any:
-        return tuple(map(jnp.add, a, b))
+        return tuple(map(jnp.add, a, b, strict=True))
 
     whole = tuple(jnp.broadcast_arrays(*terms))
     return list(jax.lax.reduce(whole, (np.float32(0),) * len(whole), add, (whole[0].ndim - 1,)))

@@ -22,7 +22,7 @@ class Samples(NamedTuple):
     resampling: np.ndarray | None = None
     b_scale: np.ndarray | None = None  # (voxels,): the true b-values over the listed ones
 
-    def where(self, take: Callable[[np.ndarray], np.ndarray]) -> "Samples":
+    def where(self, take: Callable[[np.ndarray], np.ndarray]) -> Samples:
         """With `take` applied to each array that goes by voxel."""
         each: Any = (
             x.where(take) if isinstance(x, Noise) else x if x is None else take(x) for x in self

@@ -84,7 +84,7 @@ class Acquisition:
             object.__setattr__(self, name, values)
 
     @classmethod
-    def of(cls, given: Any) -> "Acquisition":
+    def of(cls, given: Any) -> Acquisition:
         """From an Acquisition, b-values or DIPY's gradient table."""
         return given if isinstance(given, cls) else cls(given, bvecs=getattr(given, "bvecs", None))
 
@@ -97,7 +97,7 @@ class Acquisition:
     def __len__(self) -> int:
         return self.bvals.size
 
-    def __getitem__(self, volumes: Any) -> "Acquisition":
+    def __getitem__(self, volumes: Any) -> Acquisition:
         """Some of the volumes, by a mask, their numbers or a slice."""
         part = object.__new__(Acquisition)
         chosen = {name: values[volumes] for name, values in self.columns.items()}
@@ -127,7 +127,7 @@ class Acquisition:
         return np.where(lengths > 1e-3, bvecs / np.maximum(lengths, 1e-3), 0)
 
     @cached_property
-    def without_directions(self) -> "Acquisition":
+    def without_directions(self) -> Acquisition:
         """What the acquisition is once anisotropy is gone."""
         bare = self[:]
         bare._hold(bvecs=None)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy import ndimage
 
 _PERIOD = 4.0  # s, of quiet breathing
 _REPETITION = 2.9  # s between volumes
@@ -39,7 +40,6 @@ class Breaths(NamedTuple):
 
     def move(self, image: np.ndarray, volume: int) -> np.ndarray:
         """`image`, (x, y, z) at the mean position and free of noise, as `volume` sees it."""
-        from scipy import ndimage
 
         voxels = self.displacement(volume) / self.spacing[:, None, None, None]
         moved = ndimage.map_coordinates(image, np.indices(image.shape) + voxels, mode="nearest")
@@ -88,7 +88,6 @@ def draw_breaths(
 def _patterns(
     body: np.ndarray, spacing: np.ndarray, sliding: bool, rng: np.random.Generator
 ) -> np.ndarray:
-    from scipy import ndimage
 
     in_plane = ndimage.generate_binary_structure(2, 1)[..., None]
     trunk = np.pad(ndimage.binary_fill_holes(body, in_plane), ((1, 1), (1, 1), (0, 0)))

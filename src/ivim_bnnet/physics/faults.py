@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.ndimage import gaussian_filter
 
 from ivim_bnnet.errors import InputError
 
@@ -79,7 +80,6 @@ def dropout_loss(slab: Slab, body: np.ndarray, chance: float, rng: np.random.Gen
 
 def shared_gain(slab: Slab, size: float, rng: np.random.Generator) -> np.ndarray:
     """A factor of mean 1 and std `size` that is smooth within a slice, and new in the next."""
-    from scipy.ndimage import gaussian_filter
 
     def smooth(image: np.ndarray) -> np.ndarray:
         return gaussian_filter(image, _SHARED_MM / slab.spacing[:2], mode="wrap", axes=(0, 1))

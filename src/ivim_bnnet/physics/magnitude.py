@@ -8,6 +8,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.special import gammaln, poch, softmax
 
 _POWERS = np.geomspace(0.02, 60, 80)  # (signal / floor)², where the approximations are fitted
 
@@ -31,7 +32,6 @@ class Coils(NamedTuple):
 @functools.lru_cache(64)
 def coils(count: float = 1.0) -> Coils:
     """`count` need not be whole, since real coils are correlated. One coil is Rician."""
-    from scipy.special import gammaln, poch, softmax
 
     floor = 2 * poch(count, 0.5) ** 2  # squared, over sigma²
     excess = (2 * count - 1) / floor

@@ -42,12 +42,12 @@ class Noise:
     freedom: float  # the degrees of freedom with which this describes a single voxel
     correlation: tuple[float, ...] = (0.0, 0.0, 0.0)  # thermal, one voxel along each axis
 
-    def where(self, take: Any) -> "Noise":
+    def where(self, take: Any) -> Noise:
         """With `take` applied to each map, as to choose or reshape voxels."""
         maps = ("sigma", "floor", "shared", "shared_high")
         return replace(self, **{name: take(getattr(self, name)) for name in maps})
 
-    def over(self, unit: Any) -> "Noise":
+    def over(self, unit: Any) -> Noise:
         """That of the signals divided by `unit`."""
         return replace(self, sigma=self.sigma / unit, floor=self.floor / unit)
 
@@ -88,7 +88,7 @@ class Edges(NamedTuple):
     coefficients: np.ndarray  # (..., modes)
     basis: np.ndarray  # (volumes, modes)
 
-    def where(self, take: Any) -> "Edges":
+    def where(self, take: Any) -> Edges:
         """As `Noise.where`."""
         return self._replace(coefficients=take(self.coefficients))
 

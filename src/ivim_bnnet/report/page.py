@@ -129,7 +129,7 @@ def _gaps(fit: FitData, volumes: ArrayLike | None) -> list[int]:
         if fit.scan is None or not fit.used.all():  # then a gap may be a high b-value instead
             return []
         volumes = fit.scan.volumes
-    return np.setdiff1d(np.arange(np.max(volumes)), volumes).tolist()
+    return np.setdiff1d(np.arange(np.asarray(volumes).max()), volumes).tolist()
 
 
 def _region_rows(fit: FitData, regions: RegionTable | None) -> list[dict[str, Any]]:

@@ -32,7 +32,7 @@ class View:
         cuts = tuple(slice(x.start, x.stop if x.stop >= 0 else None, x.step) for x in self.places)
         return np.atleast_3d(volume).transpose(self.axes)[cuts]
 
-    def only(self, slices: slice) -> "View":
+    def only(self, slices: slice) -> View:
         """With some of its slices."""
         return replace(self, places=(self.places[0][slices], *self.places[1:]))
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from ivim_bnnet.arrays import single
 from ivim_bnnet.corrections import Evidence
@@ -19,7 +20,6 @@ def find_drift(model: ScanModel) -> tuple[float, Evidence | None]:
 
     There is no evidence either way without repeats at low b, where directions hardly matter.
     """
-    from scipy.special import stdtrit
 
     thermal, acquisition, time = model.thermal, model.scan.acquisition, _time(model)
     assert thermal is not None

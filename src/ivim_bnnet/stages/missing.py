@@ -64,8 +64,8 @@ def leave_out_missing(scan: Scan, bounds: bool) -> Scan:
 
 def _limits(planes: np.ndarray, peaks: np.ndarray) -> _Limits:
     brightest = planes[np.argmax(np.where(np.isfinite(peaks), peaks, np.inf))]
-    values = np.unique_counts(brightest[brightest >= 0.97 * _finite(brightest).max()])
-    values, counts = (each[np.isfinite(values[0])] for each in values)
+    found = np.unique_counts(brightest[brightest >= 0.97 * _finite(brightest).max()])
+    values, counts = (each[np.isfinite(found.values)] for each in found)
     # Measured values run up to a clipping level, and pile up on it.
     piled = len(values) > 3 and counts[-1] >= max(10, 5 * counts[:-1].max())
     some = _finite(planes[:: max(1, len(planes) // 3), :, :: 1 + planes.shape[2] // 64])

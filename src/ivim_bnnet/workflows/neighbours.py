@@ -110,7 +110,7 @@ def _rows(example: Example, start: int, stop: int) -> Example:
 
 def _random_prior(rng: Rng) -> dict[str, Range]:
     return {
-        "D": Range(rng.choice([0, 1e-4, 4e-4]), rng.uniform(2e-3, 4e-3)),
+        "D": Range(float(rng.choice([0, 1e-4, 4e-4])), rng.uniform(2e-3, 4e-3)),
         "f": Range(0, rng.uniform(0.3, 1), taper=int(rng.integers(2))),
         "Dstar": Range(
             log_uniform(rng, 4e-3, 0.015), log_uniform(rng, 0.08, 0.5), rng.random() < 0.5

@@ -92,5 +92,5 @@ def _sums(table: VoxelTable, rows: np.ndarray, signal: np.ndarray | None) -> tup
         bright @ weights,
         np.count_nonzero(weights, axis=0),
         np.zeros(signals.shape[1]) if errors is None else errors.sum(axis=0, dtype=float),
-        bright.sum(),
+        np.array(bright.sum()),
     )

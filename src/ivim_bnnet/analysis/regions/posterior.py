@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.special import ndtri
 
 from ivim_bnnet.analysis.regions.pooling import block_curves, mean_curve
 from ivim_bnnet.analysis.regions.scatter import lasting_gains, weigh_curves
@@ -61,7 +62,6 @@ def can_measure_noise(fit: FitData) -> bool:
 
 def fit_pooled(fit: FitData, regions: Sequence[Coordinates]) -> list[Pooled]:
     """One result for each set of voxels. No set may be empty or hold an invalid voxel."""
-    from scipy.special import ndtri
 
     if not regions:
         return []

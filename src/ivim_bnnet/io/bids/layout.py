@@ -36,7 +36,7 @@ class BidsFile:
         """The entities as they stand in the name, such as `sub-01_run-2`."""
         return "_".join("-".join(filter(None, pair)) for pair in self.entities.items())
 
-    def without(self, key: str) -> "BidsFile":
+    def without(self, key: str) -> BidsFile:
         """The same file, as if its name lacked this entity."""
         return replace(self, entities={k: v for k, v in self.entities.items() if k != key})
 
@@ -57,7 +57,7 @@ class Sources:
     imaginary: BidsFile | None = None  # where `dwi` is a real part
     sidecars: tuple[BidsFile, ...] = ()  # a later one overrides an earlier
     # For a model of echo times, the scan's images, of which `dwi` is the first.
-    echoes: tuple["Sources", ...] = ()
+    echoes: tuple[Sources, ...] = ()
 
     @property
     def files(self) -> dict[str, BidsFile]:

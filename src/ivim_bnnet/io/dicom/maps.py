@@ -48,10 +48,11 @@ _MAY_BE_EMPTY = (
 )
 
 
-def write_parametric_maps(fit: FitData, scan: DicomScan, folder: Path) -> None:
+def write_parametric_maps(fit: FitData, scan: DicomScan, folder: str | Path) -> None:
     """Write `P.dcm`, and `P_std.dcm` where the method has one: each a series of 32-bit floats."""
     if fit.status.shape != scan.image.data.shape[:3]:
         raise InputError("The fit is not on the grid of this DICOM series.")
+    folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     shown = fit.model.shown
     maps = [(q, False, fit.estimate[q.name]) for q in shown]

@@ -126,7 +126,7 @@ def _read_enhanced(path: Path) -> tuple[Dataset, list[bytes]]:
         else:
             size = source.Rows * source.Columns * source.BitsAllocated // 8
             frames = [data[end - size : end] for end in range(size, len(data) + 1, size)]
-    except (KeyError, AttributeError, TypeError, ValueError, EOFError, struct.error):
+    except KeyError, AttributeError, TypeError, ValueError, EOFError, struct.error:
         frames, count = [], 1
     if len(frames) < count:
         raise InputError("A DICOM file lacks pixels and may be cut short: export the series again.")

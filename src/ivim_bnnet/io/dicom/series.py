@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,10 +13,9 @@ from ivim_bnnet.io.images.piece import Piece
 from ivim_bnnet.io.nifti import Image
 from ivim_bnnet.physics.acquisition import shells_of
 from ivim_bnnet.physics.protocol import describe
-
-if TYPE_CHECKING:
-    from ivim_bnnet.io.dicom.headers import DicomFrame, DicomSeries
-    from ivim_bnnet.io.dicom.volumes import Volume
+lazy from ivim_bnnet.io.dicom.headers import DicomFrame, DicomSeries, read_series
+lazy from ivim_bnnet.io.dicom.pixels import convert
+lazy from ivim_bnnet.io.dicom.volumes import Volume, find_unweighted, sort_volumes, without_traces
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +30,7 @@ class DicomScan:
     averages: np.ndarray | None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    frames: tuple["DicomFrame", ...]  # those of the first volume, for derived DICOM objects
+    frames: tuple[DicomFrame, ...]  # those of the first volume, for derived DICOM objects
 
     @property
     def piece(self) -> Piece:
@@ -56,7 +54,6 @@ def read_dicom(folder: str | Path, series: str | int | None = None) -> DicomScan
 def read_several(folders: Sequence[Path], wanted: Sequence[str | int]) -> list[DicomScan]:
     """The series of these numbers, or else the only one of each folder."""
     require_extra()
-    from ivim_bnnet.io.dicom.headers import read_series
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pydicom quotes the header values that it finds fault with
@@ -72,14 +69,12 @@ def read_several(folders: Sequence[Path], wanted: Sequence[str | int]) -> list[D
             raise InputError("\n".join([str(error), *notes])) from None
 
 
-def _only(found: list["DicomSeries"], folder: Path) -> "DicomSeries":
+def _only(found: list[DicomSeries], folder: Path) -> DicomSeries:
     inside = [s for s in found if any(frame.path.is_relative_to(folder) for frame in s.frames)]
     return _choose(inside, None)
 
 
-def _read(series: "DicomSeries", skipped: list[str]) -> DicomScan:
-    from ivim_bnnet.io.dicom.pixels import convert
-    from ivim_bnnet.io.dicom.volumes import find_unweighted, sort_volumes, without_traces
+def _read(series: DicomSeries, skipped: list[str]) -> DicomScan:
 
     volumes, left_out = sort_volumes(series.frames)
     volumes, notes = find_unweighted(volumes, lambda volume: next(convert([volume])).data)
@@ -107,7 +102,7 @@ def _if_known(values: list[float | None]) -> np.ndarray | None:
     return None if None in values else np.array(values)
 
 
-def _choose(found: list["DicomSeries"], wanted: str | int | None) -> "DicomSeries":
+def _choose(found: list[DicomSeries], wanted: str | int | None) -> DicomSeries:
     if not found:
         raise InputError(
             "The folder holds no DICOM images. Give a DICOM folder, the image files themselves or "
@@ -137,8 +132,7 @@ def _choose(found: list["DicomSeries"], wanted: str | int | None) -> "DicomSerie
     raise InputError("\n".join(lines))
 
 
-def _stack(volumes: list["Volume"]) -> Image:
-    from ivim_bnnet.io.dicom.pixels import convert
+def _stack(volumes: list[Volume]) -> Image:
 
     images = convert(volumes)
     first = next(images)

@@ -31,7 +31,7 @@ class Volume:
 
     frames: tuple[DicomFrame, ...]
     b: float
-    imaginary: "Volume | None" = None  # where `frames` are the real part
+    imaginary: Volume | None = None  # where `frames` are the real part
 
     @property
     def direction(self) -> np.ndarray:

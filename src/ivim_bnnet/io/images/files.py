@@ -19,6 +19,8 @@ from ivim_bnnet.io.lists import read_list
 from ivim_bnnet.io.nifti import Image, read_image
 from ivim_bnnet.io.text import read_text
 from ivim_bnnet.physics.acquisition import COLUMNS
+lazy from ivim_bnnet.io.images.nrrd import read_nrrd_piece
+lazy from ivim_bnnet.io.images.parrec import read_parrec_piece
 
 _MAX_SIDECAR = 10_000_000  # bytes
 
@@ -35,7 +37,7 @@ class ImageFiles:
     imaginary: Path | None = None  # where `image` is a real part
 
     @classmethod
-    def around(cls, image: Path) -> "ImageFiles":
+    def around(cls, image: Path) -> ImageFiles:
         """Those that have the image's name."""
         if not image.is_file():
             return cls(image)
@@ -102,12 +104,8 @@ def b_in_name(path: Path) -> float | None:
 def _read(path: Path) -> Piece:
     match format_of(path):
         case "nrrd":
-            from ivim_bnnet.io.images.nrrd import read_nrrd_piece
-
             return read_nrrd_piece(path)
         case "parrec":
-            from ivim_bnnet.io.images.parrec import read_parrec_piece
-
             return read_parrec_piece(path)
         case "dicom":
             raise InputError(f"{path}: For DICOM, give the folder that holds the series.")
@@ -144,7 +142,7 @@ def _from_sidecars(paths: tuple[Path, ...]) -> tuple[dict[str, np.ndarray], list
             for name, key in (("te", "EchoTime"), ("averages", "NumberOfAverages"))
             if fields.get(key) is not None
         }
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         return {}, ["The .json sidecar cannot be read, so its echo time is unknown."]
     if "te" in columns:  # BIDS asks for seconds, but some write milliseconds
         seconds = columns["te"] < COLUMNS["te"].low

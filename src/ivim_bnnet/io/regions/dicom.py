@@ -35,7 +35,7 @@ def read_dicom_layers(path: Path, scan: Scan, reference: str | None) -> Iterator
             warnings.simplefilter("ignore")  # pydicom's warnings and errors quote header values
             try:
                 layer = next(layers, None)
-            except (InputError, MemoryError):
+            except InputError, MemoryError:
                 raise
             except Exception:  # pydicom has no one error type
                 raise InputError(

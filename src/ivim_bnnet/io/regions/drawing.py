@@ -12,21 +12,19 @@ from ivim_bnnet.io.images.formats import format_of
 from ivim_bnnet.io.nifti import Image, read_image
 from ivim_bnnet.io.regions.layer import Layer
 from ivim_bnnet.scan import Scan
+lazy from ivim_bnnet.io.dicom import require_extra
+lazy from ivim_bnnet.io.images.nrrd import read_nrrd
+lazy from ivim_bnnet.io.regions.dicom import read_dicom_layers
 
 
 def read_layers(path: Path, scan: Scan, reference: str | None) -> Iterator[Layer]:
     """`reference` is the Frame of Reference UID of a DICOM scan."""
     match format_of(path):
         case "dicom":
-            from ivim_bnnet.io.dicom import require_extra
-
             require_extra()
-            from ivim_bnnet.io.regions.dicom import read_dicom_layers
 
             yield from read_dicom_layers(path, scan, reference)
         case "nrrd":
-            from ivim_bnnet.io.images.nrrd import read_nrrd
-
             image, fields = read_nrrd(path)
             yield from _segments(path, image, fields) or [_drawn_volume(path, image)]
         case _:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
+lazy from scipy.ndimage import affine_transform
 
 from ivim_bnnet.io.images.geometry import corners, turned
 
@@ -38,7 +39,6 @@ def resample(
     """
     if (same := turned(data, mapping, shape)) is not None:
         return to_labels(same)
-    from scipy.ndimage import affine_transform
 
     # A drawing of one slice stands for the slice of the scan that it lies in, however thin it is.
     thin = (np.array(data.shape) == 1) & (np.linalg.norm(mapping[:3, :3], axis=0) < 1)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+lazy import openpyxl
+
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.io.text import MAX_TEXT_BYTES, is_number, naming, read_bytes, read_text
 
@@ -116,7 +118,6 @@ def _table(rows: Iterable[tuple[int, list[str]]], form: str, spaced: bool = Fals
 
 
 def _from_workbook(content: bytes) -> Table:
-    import openpyxl
 
     try:
         unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())

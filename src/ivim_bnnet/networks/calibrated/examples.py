@@ -35,10 +35,10 @@ def examples(
     snr = np.exp(rng.uniform(np.log(1.5), np.where(rng.random(GROUP) < 0.75, 5, 8)))
     clean = model.signal(acquisition, truth)
     clean *= single(snr * (rng.random(GROUP) > 0.05) / clean.max(axis=1))[:, None]
-    kind = rng.choice(["gaussian", "rician"], p=[0.25, 0.75])
+    kind = ("gaussian", "rician")[rng.choice(2, p=[0.25, 0.75])]
     noise, coils = None, 1
     if rng.random() < 0.5:  # measured from a scan
-        coils, ones = rng.choice([1, 1, 1, 2, 8]), np.ones(len(acquisition))
+        coils, ones = int(rng.choice([1, 1, 1, 2, 8])), np.ones(len(acquisition))
         sigma, freedom = np.ones(GROUP, np.float32), np.exp(rng.uniform(2, 6))
         shared = single(rng.exponential(0.04, GROUP) * (rng.random() < 0.5))
         clean = add_noise(clean, clean * shared[:, None], "gaussian", rng)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.networks.file import Network
@@ -42,7 +43,6 @@ def read_state_dict(path: str | Path) -> dict[str, np.ndarray]:
         raise InputError("There is no such file.")
     if find_spec("torch") is None:
         raise InputError('Converting needs an extra: pip install "ivim-bnnet[convert]"')
-    import torch
 
     try:
         with warnings.catch_warnings(action="ignore"):

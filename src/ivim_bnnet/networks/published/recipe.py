@@ -68,7 +68,7 @@ class Recipe:
             )
 
     @classmethod
-    def for_method(cls, method: str, **choices: Any) -> "Recipe":
+    def for_method(cls, method: str, **choices: Any) -> Recipe:
         """The recipe of `ivim-net` or `bnnet-paper`, changed by the choices that are not None."""
         named = {name: value for name, value in choices.items() if value is not None}
         return cls(**METHOD_DEFAULTS[method] | named)

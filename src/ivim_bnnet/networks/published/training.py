@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
+lazy import optax
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.networks.cache import cached
@@ -117,7 +118,6 @@ def _optimise(
 
 
 def _adam() -> Any:
-    import optax  # a fit with a cached network does not wait for it
 
     return optax.scale_by_adam(b2=0.99)  # the usual 0.999 remembers too long for a short run
 

@@ -35,7 +35,7 @@ class Rows(Indented):
     labels: dict[int, list[str]] = field(default_factory=dict)  # in lines
 
     @classmethod
-    def of(cls, names: Sequence[str], title: str, ticks: np.ndarray, pitch: int) -> "Rows":
+    def of(cls, names: Sequence[str], title: str, ticks: np.ndarray, pitch: int) -> Rows:
         height = 50 + max(pitch * min(len(names), MAX_LABELS), 60)
         wrapped = [
             textwrap.wrap(n, 11, max_lines=3, placeholder="…") if pitch > 40 else [n] for n in names

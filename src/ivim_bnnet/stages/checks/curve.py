@@ -28,7 +28,7 @@ class Steps(NamedTuple):
 
     block: np.ndarray  # (volumes,): of each, counting from 0
     gains: np.ndarray  # (blocks,), as multiples of the first
-    mended: "ScanCurve"
+    mended: ScanCurve
     misfit: float  # of the mended curve
 
 
@@ -41,10 +41,10 @@ class ScanCurve:
     error: float
     unseen_anisotropy: float = 0.0  # where directions differ, and no repeats show by how much
 
-    def __getitem__(self, volumes: np.ndarray) -> "ScanCurve":
+    def __getitem__(self, volumes: np.ndarray) -> ScanCurve:
         return replace(self, bvals=self.bvals[volumes], mean=self.mean[volumes])
 
-    def without(self, odd: list[Odd]) -> "ScanCurve":
+    def without(self, odd: list[Odd]) -> ScanCurve:
         """The other volumes."""
         return self[np.delete(np.arange(self.mean.size), [each.volume for each in odd])]
 

@@ -22,7 +22,7 @@ class Drawn:
     voxels: np.ndarray  # (voxels, volumes), with NaN for what is not finite
     patches: np.ndarray | None  # (voxels,): the square of a slice that each lies in
 
-    def __getitem__(self, volumes: np.ndarray) -> "Drawn":
+    def __getitem__(self, volumes: np.ndarray) -> Drawn:
         return replace(self, voxels=self.voxels[:, volumes])
 
     @property

@@ -1,6 +1,7 @@
 """What to tell a user whose scan has more or fewer volumes than b-values."""
 
 import numpy as np
+lazy from scipy.optimize import nnls
 
 from ivim_bnnet.physics.acquisition import Shells, shells_of
 from ivim_bnnet.stages.checks.advice import listed
@@ -93,7 +94,6 @@ def _are_repeats(mean: np.ndarray, firsts: np.ndarray, extra: int, variance: flo
 
 def _squares(bvals: np.ndarray, shells: Shells, mean: np.ndarray) -> float:
     """What the best mix of decays leaves. Its shares are positive, so it bends one way only."""
-    from scipy.optimize import nnls
 
     known = np.isfinite(mean)
     member, mean = shells.member[known], mean[known]

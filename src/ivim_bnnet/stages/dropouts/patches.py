@@ -76,7 +76,11 @@ def make_patches(scan: Scan, noise: Noise) -> Patches:
     steps = [np.arange(len(p)) for p in places]
     near, wide = ([blur(s, s, width) for s in steps] for width in (_NEAR, _WIDE))
     return Patches(
-        gather, [*map(interpolation, sizes, places)], near, wide, single(np.outer(*shares))
+        gather,
+        [*map(interpolation, sizes, places, strict=True)],
+        near,
+        wide,
+        single(np.outer(*shares)),
     )
 
 

@@ -29,7 +29,7 @@ class Template(NamedTuple):
     flat: float
 
     @classmethod
-    def of(cls, image: np.ndarray, thickness: float, blur: float) -> "Template":
+    def of(cls, image: np.ndarray, thickness: float, blur: float) -> Template:
         """From an image (z, y, x), by a cubic spline along z, after a `blur` along it."""
         variance = smooth((image - smooth(image)) ** 2)
         bright = image >= image.mean() - abs(image.mean()) / 2
@@ -53,10 +53,18 @@ class Comparison(NamedTuple):
     gradient: np.ndarray  # (volumes, 3, y, x): its change with a displacement
 
     @classmethod
-    def room(cls, depth: int, volumes: int, shape: tuple[int, int]) -> list["Comparison"]:
+    def room(cls, depth: int, volumes: int, shape: tuple[int, int]) -> list[Comparison]:
         """For all slices, in a few large arrays: many small ones would stay with the process."""
         residuals, gains = np.empty((2, depth, volumes, *shape), np.float32)
-        return list(map(cls, residuals, gains, np.empty((depth, volumes, 3, *shape), np.float32)))
+        return list(
+            map(
+                cls,
+                residuals,
+                gains,
+                np.empty((depth, volumes, 3, *shape), np.float32),
+                strict=True,
+            )
+        )
 
 
 def match(

@@ -25,13 +25,13 @@ class Patterns(NamedTuple):
         fields = self.fields[z] / spacing[:, None, None].astype(np.float32)
         return np.tensordot(self.amplitudes[z, volumes], fields, 1)
 
-    def mixed(self, matrix: np.ndarray) -> "Patterns":
+    def mixed(self, matrix: np.ndarray) -> Patterns:
         """The same motion, with the amplitudes multiplied by `matrix`."""
         flat = self.fields.reshape(*self.fields.shape[:2], -1)
         fields = (np.linalg.inv(matrix).astype(np.float32) @ flat).reshape(self.fields.shape)
         return Patterns((self.amplitudes @ matrix).astype(np.float32), fields)
 
-    def whitened(self) -> "Patterns":
+    def whitened(self) -> Patterns:
         """The same motion, with amplitudes that are uncorrelated and have a variance of 1."""
         flat = self.amplitudes.reshape(-1, self.fields.shape[1]).astype(float)
         variances, axes = np.linalg.eigh(flat.T @ flat / len(flat))

@@ -28,7 +28,7 @@ class Stack(NamedTuple):
     curves: np.ndarray  # (volumes, modes), orthonormal: the smooth curves that a voxel may follow
 
     @classmethod
-    def of(cls, scan: Scan) -> "Stack":
+    def of(cls, scan: Scan) -> Stack:
         """Views of an image."""
         weights = None if scan.weights is None else as_planes(scan, scan.weights)
         spacing = spacing_of(scan)[::-1] / spacing_of(scan).min()

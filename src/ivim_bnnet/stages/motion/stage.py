@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +14,10 @@ from ivim_bnnet.stages.motion.edges import find_edges, sharpen
 from ivim_bnnet.stages.motion.filters import enlarge
 from ivim_bnnet.stages.motion.stack import Stack
 from ivim_bnnet.stages.planes import as_planes, axes_of, from_planes, spacing_of
-
-if TYPE_CHECKING:
-    from ivim_bnnet.stages.motion.patterns import Patterns
+lazy from ivim_bnnet.stages.motion import kinds
+lazy from ivim_bnnet.stages.motion.patterns import Patterns
+lazy from ivim_bnnet.stages.motion.resampling import resample
+lazy from ivim_bnnet.stages.motion.selection import register
 
 
 def motion_evidence(scan: Scan) -> Evidence:
@@ -48,9 +48,6 @@ def correct_motion(scan: Scan, reference: int | None = None) -> Scan:
 
 def _registered(scan: Scan, index: int | None, reference: int | None) -> tuple[Scan, Motion]:
     # Only now, since these import Numba.
-    from ivim_bnnet.stages.motion import kinds
-    from ivim_bnnet.stages.motion.resampling import resample
-    from ivim_bnnet.stages.motion.selection import register
 
     stack = Stack.of(scan)
     kind, coarse = register(stack)
@@ -90,7 +87,7 @@ def _position(scan: Scan, reference: int | None) -> int | None:
     return numbers.index(reference)
 
 
-def _distances(stack: Stack, patterns: "Patterns") -> np.ndarray:
+def _distances(stack: Stack, patterns: Patterns) -> np.ndarray:
     """By volume: the displacement's root mean square, weighted by the squared signal."""
     signal, amplitudes = stack.brightness(), patterns.amplitudes.astype(float)
     signal = (signal / (np.linalg.norm(signal) or 1)).astype(np.float32)
@@ -99,7 +96,7 @@ def _distances(stack: Stack, patterns: "Patterns") -> np.ndarray:
 
 
 def _displacement(
-    patterns: "Patterns", axes: list[int], shape: tuple[int, ...], unit: float, volume: int
+    patterns: Patterns, axes: list[int], shape: tuple[int, ...], unit: float, volume: int
 ) -> np.ndarray:
     """See `Scan.displacement`."""
     field = np.einsum("zk,zkayx->azyx", patterns.amplitudes[:, volume], patterns.fields)

@@ -1,6 +1,7 @@
 """How far a scan's measured noise holds for its single voxels."""
 
 import numpy as np
+lazy from scipy.special import chdtr, gammaln
 
 from ivim_bnnet.methods.chunks import VoxelTable
 from ivim_bnnet.numerics.free_curve import project, signal_modes
@@ -20,7 +21,6 @@ def degrees_of_freedom(scan: Scan) -> float | None:
     Each voxel's variance departs from the map's by an inverse-gamma factor, whose degrees of
     freedom are those that make the voxels' own residuals most likely (Smyth 2004).
     """
-    from scipy.special import chdtr, gammaln
 
     table, modes = VoxelTable.of(scan), signal_modes(scan.acquisition)
     # Chosen by position, so that the memory order of the data changes nothing.

@@ -76,5 +76,5 @@ def noise_map(
     sigma = np.empty(scan.shape, np.float32, order="F" if np.isfortran(scan.data) else "C")
     planes = as_planes(scan, sigma)
     coarse = single(np.exp(level / 2) * tiles.unit)
-    planes[:] = apply([*map(interpolation, planes.shape, tiles.places)], coarse)
+    planes[:] = apply([*map(interpolation, planes.shape, tiles.places, strict=True)], coarse)
     return sigma, coarse.flat[tiles.cells]

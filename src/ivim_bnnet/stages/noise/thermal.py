@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import chdtr
 
 from ivim_bnnet.arrays import TINY
 from ivim_bnnet.corrections import MeasuredNoise
@@ -138,7 +139,6 @@ def _described(
 
 def _intact(found: TileVariances) -> np.ndarray | None:
     """Where the scanner has suppressed the background, the tiles that it has not touched."""
-    from scipy.special import chdtr
 
     tissue, spare = found.in_tissue & (found.freedom > _FEW), len(found.levels) - 1
     if tissue.sum() < FEWEST_TILES:

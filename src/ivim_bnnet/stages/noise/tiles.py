@@ -42,7 +42,7 @@ class Tiles(NamedTuple):
         """(T,): the same number for the tiles of one slice."""
         return self.cells // (len(self.places[1]) * len(self.places[2]))
 
-    def choose(self, which: np.ndarray) -> "Tiles":
+    def choose(self, which: np.ndarray) -> Tiles:
         """Some of the tiles."""
         weights = None if self.weights is None else self.weights[..., which]
         return self._replace(

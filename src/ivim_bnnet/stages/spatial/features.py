@@ -32,7 +32,7 @@ class Slice(NamedTuple):
     residuals: np.ndarray  # (rows, columns); each group of columns has length 1
     powers: np.ndarray  # (groups, rows): the mean squares before that, over sigma²
 
-    def facing(self, other: "Slice | None") -> np.ndarray:
+    def facing(self, other: Slice | None) -> np.ndarray:
         """The row of `other` next to each of these rows, or -1."""
         own = self.rows >= 0
         return np.full(np.count_nonzero(own), -1) if other is None else other.rows[own]

@@ -24,7 +24,7 @@ class Summaries(NamedTuple):
     high: np.ndarray
     pairs: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Summaries":
+    def take(self, rows: np.ndarray) -> Summaries:
         """Those of some voxels."""
         return Summaries(*(x[:, rows] for x in self))
 

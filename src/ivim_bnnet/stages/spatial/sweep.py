@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from ivim_bnnet.networks.spatial.graph import ring
 from ivim_bnnet.networks.spatial.network import ACROSS, LAYERS, Signals, State, VoxelInputs, Weights
 from ivim_bnnet.runtime import cores, one_blas_thread
 from ivim_bnnet.stages.spatial.features import Reader, Slice
-
-T = TypeVar("T")
 
 _ROWS = 1024  # at a time, so that a layer works within a core's own cache
 
@@ -27,7 +25,7 @@ class _Partway(NamedTuple):
     shown: Signals
 
 
-def sweep(
+def sweep[T](
     reader: Reader, weights: Weights, finish: Callable[[Slice, network.Posterior], T]
 ) -> Iterator[T | None]:
     """`finish` for each slice, or None if it has no signal. None is read after its own call."""
@@ -84,7 +82,7 @@ def _across(here: _Partway, beside: Sequence[_Partway | None]) -> tuple[Signals,
     return Signals(*map(np.concatenate, zip(*tables, strict=True))), np.stack(near, axis=1)
 
 
-def _with_neighbours(
+def _with_neighbours[T](
     pool: ThreadPoolExecutor, work: Callable[[Any, Sequence[Any]], T], items: Iterable[Any]
 ) -> Iterator[T | None]:
     """`work(item, (the one before, the one after))`. None is a slice without signal."""
@@ -96,7 +94,9 @@ def _with_neighbours(
     return _ahead(pool, run, pairwise(pairwise(chain([None], items, [None]))))
 
 
-def _ahead(pool: ThreadPoolExecutor, work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+def _ahead[T](
+    pool: ThreadPoolExecutor, work: Callable[[Any], T], items: Iterable[Any]
+) -> Iterator[T]:
     """As `pool.map`, but only one item for each core ahead of its reader."""
     pending: deque[Future[T]] = deque()
     most = cores()

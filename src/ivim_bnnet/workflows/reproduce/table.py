@@ -11,7 +11,7 @@ Row = dict[str, Any]
 class ResultTable(list[Row]):
     """A list of rows."""
 
-    def where(self, **wanted: Any) -> "ResultTable":
+    def where(self, **wanted: Any) -> ResultTable:
         """The rows that have these values."""
         return ResultTable(row for row in self if all(row.get(k) == v for k, v in wanted.items()))
 

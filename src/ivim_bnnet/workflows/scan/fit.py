@@ -32,6 +32,7 @@ from ivim_bnnet.report.page import write_report
 from ivim_bnnet.stages.checks.findings import check_scan
 from ivim_bnnet.workflows.scan.inputs import Inputs, PathLike, read_inputs
 from ivim_bnnet.workflows.scan.options import ScanOptions
+lazy from ivim_bnnet.io.dicom.maps import write_parametric_maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +76,6 @@ def fit_scan(
     result = analyse(inputs, options, partial(make_estimator, progress=progress))
     with staged(out, RECORD, overwrite=overwrite, inputs=inputs.files) as folder:
         if dicom_out and inputs.dicom is not None:
-            from ivim_bnnet.io.dicom.maps import write_parametric_maps  # the `dicom` extra
-
             write_parametric_maps(result.fit, inputs.dicom, folder / "dicom")
         write_record(folder / RECORD, write_results(result, folder))
     return result

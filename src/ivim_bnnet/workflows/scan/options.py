@@ -14,6 +14,7 @@ from ivim_bnnet.io.text import decode
 from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import NAMED
+lazy from ivim_bnnet.io.voxel_maps import with_maps_read
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,8 @@ class ScanOptions:
         except UnicodeEncodeError:  # from a shell or a script that is not in UTF-8
             object.__setattr__(self, "title", decode(os.fsencode(self.title)))
 
-    def changed(self, keywords: Mapping[str, Any]) -> tuple["ScanOptions", dict[str, Any]]:
+    def changed(self, keywords: Mapping[str, Any]) -> tuple[ScanOptions, dict[str, Any]]:
         """These options with the keywords that name one of them or a setting, and the others."""
-        from ivim_bnnet.io.voxel_maps import with_maps_read
 
         others = with_maps_read(keywords)
         settings = {name: others.pop(name) for name in vars(self.settings) if name in others}

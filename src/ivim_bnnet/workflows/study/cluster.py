@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from uuid import uuid4
 
+lazy from distributed import Client, KilledWorker, as_completed
+
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.workflows.study.job import Job, Outcome, failure, run_job
 
@@ -14,7 +16,6 @@ def run_on_cluster(
     """The outcomes as they arrive. Dask gives the jobs of a lost worker to another."""
     if not find_spec("distributed"):
         raise InputError('--scheduler needs an extra: pip install "ivim-bnnet[cluster]"')
-    from distributed import Client, KilledWorker, as_completed
 
     if not address.strip():  # Dask would start a cluster of its own
         raise InputError("--scheduler needs an address, such as tcp://127.0.0.1:8786.")

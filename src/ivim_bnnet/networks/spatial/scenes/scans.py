@@ -106,7 +106,7 @@ def draw_scene(
             for _ in range(2):
                 slab = Slab(shape, spacing * rng.uniform(1, 3))
                 signal[..., volume] *= 1 - dropout_loss(slab, body, chance / 2, rng)
-    coils = rng.choice([2, 4, 8, 16, 32]) if robust and rng.random() < 0.2 else 1
+    coils = 2 ** int(rng.integers(1, 6)) if robust and rng.random() < 0.2 else 1
     sigma = brightness / snr / coils**0.25
     # What a filter has mixed before the fit cannot be told from anatomy, so it is in the truth too.
     blur = np.zeros(4)
