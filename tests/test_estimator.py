@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ivim_bnnet as ivim
+from tests.bodies import make_body
 
 BVALS = ivim.PUBLISHED_BVALS
 SIGNALS, TRUTH = ivim.simulate(BVALS, 60, 50, noise="rician")
@@ -193,3 +194,22 @@ def test_importing_the_package_loads_no_heavy_library():
         "import sys, ivim_bnnet; print({'jax', 'scipy', 'matplotlib', 'numba'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_progress_goes_to_a_function_that_can_cancel():
+    data, seen = make_body().scan, []
+    ivim.Estimator(data.acquisition, progress=lambda *each: seen.append(each)).fit(data)
+    stages = list(dict.fromkeys(stage for stage, _ in seen))
+    assert stages == ["missing samples", "motion", "noise", "dropouts", "voxels", "neighbours"]
+    for name in ("voxels", "neighbours"):
+        shares = [share for stage, share in seen if stage == name]
+        assert shares == sorted(shares) and shares[-1] == 1
+
+    for name in ("motion", "voxels", "neighbours"):
+
+        def cancel(stage, share, name=name):
+            if stage == name:
+                raise KeyboardInterrupt(name)
+
+        with pytest.raises(KeyboardInterrupt, match=name):
+            ivim.Estimator(data.acquisition, progress=cancel).fit(data)

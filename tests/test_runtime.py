@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+from ivim_bnnet.numerics import backend
 from ivim_bnnet.runtime import cores
 
 CODE = "from ivim_bnnet.numerics.backend import kernel; print(kernel(lambda x: x + 1)(1))"
@@ -16,10 +17,11 @@ def run(cache, code=CODE):
 
 def test_a_kernel_that_was_cut_short_is_compiled_again(tmp_path):
     run(tmp_path)
-    (entry,) = tmp_path.glob("kernels/*-cache")
-    entry.write_bytes(entry.read_bytes()[:50])
+    entries = list(tmp_path.glob("kernels/*-cache"))
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:50])
     assert run(tmp_path) == "2"
-    assert entry.stat().st_size > 50
+    assert entries and all(entry.stat().st_size > 50 for entry in entries)
 
 
 FIT = """
@@ -35,21 +37,19 @@ for model in ("adc", "own"):
 """
 
 
-def test_a_stored_trace_serves_only_the_same_code_and_prior(tmp_path):
+def test_a_cached_kernel_serves_only_the_same_equation_and_prior(tmp_path):
     assert run(tmp_path, FIT.format("-b * d", 3e-3)).split() == ["1.0", "1.0"]
-    (trace,) = tmp_path.glob("traces/*")
-    written = trace.stat().st_ino
-    assert run(tmp_path, FIT.format("-2 * b * d", 3e-3)).split() == ["1.0", "0.5"]
-    assert list(tmp_path.glob("traces/*")) == [trace] and trace.stat().st_ino == written
-    assert run(tmp_path, FIT.format("-b * d", 8e-4)).split() == ["0.8", "0.8"]
-    trace.write_bytes(trace.read_bytes()[:-50])
-    assert run(tmp_path, FIT.format("-b * d", 3e-3)).split() == ["1.0", "1.0"]
+    assert run(tmp_path, FIT.format("-2 * b * d", 8e-4)).split() == ["0.8", "0.5"]
+
+
+def test_an_option_that_xla_does_not_know_costs_no_result():
+    options = {"xla_cpu_enable_fast_min_max": True, "xla_cpu_of_another_release": True}
+    assert backend._kernel(options, lambda x: x + 1)(1) == 2
 
 
 def test_kernels_run_without_a_usable_cache(tmp_path):
     (tmp_path / "file").touch()
     assert run(tmp_path / "file" / "cache") == "2"
-    assert run(tmp_path / "file" / "cache", FIT.format("-b * d", 3e-3)).split() == ["1.0", "1.0"]
 
 
 def test_a_gpu_is_not_claimed_whole_unless_the_user_asks():

@@ -79,9 +79,7 @@ class Neighbours:
 
     gain: dict[str, float]  # by parameter: the median of its std over the voxel fit's
     network_hash: str
-    own: float = (
-        0.0  # the share of voxels that kept their own answer, since their samples disagreed
-    )
+    own: float = 0.0  # the share of voxels whose samples disagreed, and that kept their own fit
 
 
 @dataclass(frozen=True)
@@ -100,3 +98,9 @@ class Corrections:
     def resampled(self) -> bool:
         """Whether motion was corrected."""
         return self.motion is not None and self.motion.corrected
+
+    @property
+    def smoothed(self) -> bool:
+        """Whether neighbours informed the maps."""
+        evidence = self.evidence.get("neighbours")
+        return self.neighbours is not None and (evidence is None or evidence.applied)

@@ -15,10 +15,8 @@ class Fit(FitData):
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the maps and fit.json, as `ivim-bnnet fit` does. `load_fit` reads them."""
-
         save_fit(self, folder, overwrite)
 
     def plot(self, voxel: int | tuple[int, ...] | None = None, **options: Any) -> Any:
         """A Matplotlib figure: the maps of an image, or the curve of one voxel."""
-
         return plot(self, voxel, **options)

@@ -37,7 +37,6 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def cores() -> int:
     """How many cores this process may use, by its affinity and its container's quota."""
-
     return cpu_count()
 
 

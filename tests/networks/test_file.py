@@ -7,6 +7,7 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ivim_bnnet as ivim
 from ivim_bnnet import PUBLISHED_BVALS, InputError
 from ivim_bnnet.networks import file
 from ivim_bnnet.networks.file import (
@@ -41,6 +42,16 @@ def test_a_file_of_format_1_still_opens_and_means_the_same():
     network = load_network(Path(__file__).with_name("format-1.safetensors"))
     result = one_pass(np, fold(network, dropout=False), np.exp(-1e-3 * network.bvals)[None])
     np.testing.assert_allclose(result[:, 0], [0.00276311, 0.354506, 0.114393, 1.17354], rtol=1e-4)
+
+
+def test_a_file_of_format_2_still_opens_and_means_the_same():
+    bvals = [0, 10, 25, 50, 100, 200, 400, 800]
+    signals = ivim.simulate(bvals, 500, 50, prior="broad").signals
+    path = Path(__file__).with_name("format-2.safetensors")
+    fits = [ivim.Estimator(bvals, model="adc", network=each).fit(signals) for each in (path, None)]
+    assert fits[0].details["network_hash"] == load_network(path).hash
+    difference = (fits[0].estimate["D"] - fits[1].estimate["D"]) / fits[1].std["D"]
+    assert np.abs(difference).mean() < 0.1
 
 
 def test_no_cut_or_changed_byte_gives_another_network(saved):

@@ -213,7 +213,7 @@ def still_scans():
 
 
 def test_a_still_scan_is_not_even_registered(monkeypatch):
-    monkeypatch.delattr("ivim_bnnet.stages.motion.registration.register")
+    monkeypatch.delattr("ivim_bnnet.stages.motion.selection.Registration")
     for name, clean in still_scans().items():
         scan = scan_of(clean)
         result = correct_motion(scan, 2)

@@ -83,8 +83,8 @@ def test_a_floor_that_cannot_be_measured_widens_the_interval():
     scan = prepare(phantom(coils=8).data)
     inside = phantom(coils=8).labels == 3
     estimator, widths = ivim.Estimator(BVALS, robust=False, **ROBUST), []
-    for doubt in (0.0, 0.5):
-        noise = type(scan.noise)(**vars(scan.noise) | {"floor_error": doubt})
+    for error in (0.0, 0.5):
+        noise = type(scan.noise)(**vars(scan.noise) | {"floor_error": error})
         fitted = estimator.fit(
             ivim.Scan(scan.data, scan.acquisition, scan.grid, noise=noise), inside
         )

@@ -1,11 +1,9 @@
-from copy import deepcopy
-from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ivim_bnnet.stages.spatial.spots import keep_spots
 from scipy.ndimage import gaussian_filter
 
 import ivim_bnnet as ivim
@@ -13,14 +11,14 @@ from ivim_bnnet.methods.flags import parameter_flags
 from ivim_bnnet.networks.spatial import network
 from ivim_bnnet.networks.spatial.graph import steps_of
 from ivim_bnnet.scan import Grid
-from ivim_bnnet.stages.spatial import use_neighbours
 from ivim_bnnet.stages.spatial.features import Reader
 from ivim_bnnet.stages.spatial.sweep import sweep
+from tests.bodies import FIBRES, FLUID, LESION, ORGAN, WALL, make_body
 
 BVALS = np.repeat([0.0, 10, 20, 50, 100, 200, 400, 800], 3)
 SHAPE = (40, 40, 4)
 NAMES = ("D", "f", "Dstar")
-LESION = np.s_[8:12, 18:22, 1:3]
+PATCH = np.s_[8:12, 18:22, 1:3]
 SPOTS = np.s_[0:20:6, 4:12:6, 2]  # two of them at the image's edge
 
 
@@ -37,8 +35,8 @@ def two_organs(rng):
         name: np.where(left, *pair) * (1 + 0.07 * field(rng, SHAPE, (2, 2, 1)))
         for name, pair in means.items()
     }
-    truth["D"][LESION] *= 0.55
-    truth["f"][LESION] *= 0.4
+    truth["D"][PATCH] *= 0.55
+    truth["f"][PATCH] *= 0.4
     truth["D"][SPOTS] *= 2.6
     return truth
 
@@ -50,12 +48,10 @@ def scanned(truth, rng, gain=1.0, width=0.0):
     return np.hypot(signal + real, imaginary)
 
 
-def voxel_fit(data, mask=None, **options):
-    return ivim.Estimator(BVALS, spatial=False, motion=False, **options).fit(data, mask)
-
-
-def informed(fit):
-    return use_neighbours(deepcopy(fit))
+def both(data, mask=None, **options):
+    """The fit without neighbours, and the default."""
+    estimators = (ivim.Estimator(BVALS, spatial=x, motion=False, **options) for x in (False, None))
+    return [each.fit(data, mask) for each in estimators]
 
 
 def error(fit, truth, name):
@@ -72,13 +68,18 @@ def truth():
 
 
 @pytest.fixture(scope="module")
-def voxels(truth):
-    return voxel_fit(scanned(truth, np.random.default_rng(1)))
+def data(truth):
+    return scanned(truth, np.random.default_rng(1))
 
 
 @pytest.fixture(scope="module")
-def fit(voxels):
-    return informed(voxels)
+def voxels(data):
+    return both(data)[0]
+
+
+@pytest.fixture(scope="module")
+def fit(data):
+    return both(data)[1]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -97,8 +98,8 @@ def test_stds_and_correlations_describe_the_errors(truth, fit):
 
 def test_lesions_spots_and_borders_keep_their_contrast(truth, fit):
     for name, around in (("D", 1e-3), ("f", 0.25)):
-        kept = fit.estimate[name][LESION].mean() - around
-        assert kept / (truth[name][LESION].mean() - around) > 0.85
+        kept = fit.estimate[name][PATCH].mean() - around
+        assert kept / (truth[name][PATCH].mean() - around) > 0.85
     assert (fit.estimate["D"][SPOTS].mean() - 1e-3) / (truth["D"][SPOTS].mean() - 1e-3) > 0.8
     step = [(maps["D"][24] - maps["D"][23]).mean() for maps in (fit.estimate, truth)]
     assert step[0] == pytest.approx(step[1], rel=0.1)
@@ -109,7 +110,7 @@ def test_errors_that_neighbours_share_stay_in_the_intervals(truth, fit, fault):
     rng = np.random.default_rng(2)
     gain = 1 + 0.05 * field(rng, (*SHAPE, len(BVALS)), (5, 5, 0, 0))
     data = scanned(truth, rng, width=0.6) if fault == "interpolation" else scanned(truth, rng, gain)
-    found = informed(voxel_fit(data))
+    found = both(data)[1]
     for name in NAMES:
         assert coverage(found, truth, name) > 0.85
     assert np.median(found.std["f"]) > np.median(fit.std["f"])
@@ -118,8 +119,7 @@ def test_errors_that_neighbours_share_stay_in_the_intervals(truth, fit, fault):
 def test_unrelated_neighbours_do_no_harm():
     signals, drawn = ivim.simulate(BVALS, 6400, 20, prior="broad", noise="rician")
     truth = {name: values.reshape(SHAPE) for name, values in drawn.items()}
-    voxels = voxel_fit(signals.reshape(*SHAPE, -1))
-    fit = informed(voxels)
+    voxels, fit = both(signals.reshape(*SHAPE, -1))
     for name in NAMES:
         assert error(fit, truth, name) < 1.03 * error(voxels, truth, name)
 
@@ -129,21 +129,62 @@ def test_shuffled_organs_keep_their_voxel_fit():
     phantom = ivim.make_phantom(BVALS, (64, 64, 6), 20)
     order = np.random.default_rng(0).choice(np.flatnonzero(phantom.mask), SHAPE)
     truth = {name: values.ravel()[order] for name, values in phantom.truth.items()}
-    voxels = voxel_fit(phantom.data.reshape(-1, len(BVALS))[order])
-    fit = informed(voxels)
+    voxels, fit = both(phantom.data.reshape(-1, len(BVALS))[order])
     for name in NAMES:
         assert error(fit, truth, name) < 1.03 * error(voxels, truth, name)
         assert coverage(fit, truth, name) > 0.85
 
 
+@pytest.mark.parametrize("slices", [1, 4])
+@pytest.mark.parametrize("factor", [0.2, 0.5, 2, 5])
+def test_small_lesions_are_covered(slices, factor):
+    rng, (x, y, z) = np.random.default_rng(8), np.indices((60, 60, slices))
+    lesions = np.hypot(np.hypot(x % 15 - 7, y % 15 - 7), (2 * z - 3) * (slices > 1)) < 2.9
+    flat = np.ones(lesions.shape)
+    truth = {"D": 1.3e-3 * flat, "f": np.where(lesions, factor, 1) * 0.08, "Dstar": 0.03 * flat}
+    fit = both(scanned(truth | {"S0": 80 * flat}, rng))[1]
+    assert ivim.score(fit, {"f": truth["f"]}, lesions)["f"].coverage > 0.8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"kind": "tubes", "perfused": False}, {"zero_filled": True}, {"coils": 8, "air": 0.0}],
+    ids=["head", "gel", "zero-filled", "floor"],
+)
+def test_no_tissue_of_another_anatomy_is_harmed(options):
+    body = make_body(7, snr=40, **options)
+    voxels, fit = body.fit(), body.fit(spatial=True)
+    for name, label in product(("D", "f"), (WALL, ORGAN, FIBRES, LESION, FLUID)):
+        assert body.error(fit, name, label) < 1.05 * body.error(voxels, name, label)
+        assert body.covered(fit, name, label) > 0.8
+
+
+def test_neighbours_that_mispredict_the_samples_are_not_used(monkeypatch, data, voxels):
+    def misleading(*arguments, head=network.head):
+        found = head(*arguments)
+        return found._replace(mean=found.mean + np.float32([[4e-4], [0], [0], [0]]))
+
+    monkeypatch.setattr(network, "head", misleading)
+    fit = both(data)[1]
+    assert not fit.corrections.evidence["neighbours"].applied
+    np.testing.assert_allclose(fit.estimate["D"], voxels.estimate["D"], rtol=1e-6)
+    assert ivim.region_table(fit, np.ones(SHAPE))[1, "D"]["smoothed"] == "no"
+
+
+def test_the_region_table_says_where_its_medians_come_from(voxels, fit):
+    before, after = (ivim.region_table(x, np.ones(SHAPE))[1, "f"] for x in (voxels, fit))
+    assert (before["smoothed"], after["smoothed"]) == ("no", "yes")
+    assert before["estimate"] == after["estimate"]
+
+
 def test_an_interval_can_hold_no_perfusion_at_all(truth):
     still = truth | {"f": np.zeros(SHAPE)}
-    fit = informed(voxel_fit(scanned(still, np.random.default_rng(3))))
+    fit = both(scanned(still, np.random.default_rng(3)))[1]
     assert coverage(fit, still, "f") > 0.85
 
 
-def test_the_level_sets_the_intervals_alone(truth, voxels, fit):
-    half = informed(replace(voxels, settings=replace(voxels.settings, level=0.5)))
+def test_the_level_sets_the_intervals_alone(truth, data, fit):
+    half = both(data, level=0.5)[1]
     for name in NAMES:
         np.testing.assert_array_equal(half.estimate[name], fit.estimate[name])
         assert (half.low[name] >= fit.low[name]).all() and (half.high[name] <= fit.high[name]).all()
@@ -183,8 +224,7 @@ def test_any_image_gives_consistent_maps(shape, noise, scale, seed):
     data[rng.random(data.shape) < 0.02] = np.nan
     mask = rng.random(shape) < 0.8
     mask.flat[0] = True
-    voxels = voxel_fit(data, mask, robust=False)
-    assert_consistent(informed(voxels), voxels)
+    assert_consistent(*both(data, mask, robust=False)[::-1])
 
 
 def test_nothing_passes_a_gap_in_the_mask(truth):
@@ -192,7 +232,7 @@ def test_nothing_passes_a_gap_in_the_mask(truth):
     mask[20] = False
     data = scanned(truth, np.random.default_rng(4))
     other = np.concatenate([data[:20], 3 * data[:19:-1]])
-    first, second = (informed(voxel_fit(x, mask, robust=False)) for x in (data, other))
+    first, second = (both(x, mask, robust=False)[1] for x in (data, other))
     for name in NAMES:
         np.testing.assert_array_equal(first.estimate[name][:20], second.estimate[name][:20])
 
@@ -200,21 +240,22 @@ def test_nothing_passes_a_gap_in_the_mask(truth):
 def test_slices_may_lie_along_any_axis(truth):
     data = scanned(truth, np.random.default_rng(5))
     turned = ivim.Scan(data.transpose(2, 0, 1, 3), BVALS, Grid(np.diag([6.0, 3, 3, 1])))
-    axial, sagittal = (informed(voxel_fit(x, robust=False)).estimate["f"] for x in (data, turned))
+    axial, sagittal = (both(x, robust=False)[1].estimate["f"] for x in (data, turned))
     np.testing.assert_allclose(sagittal.transpose(1, 2, 0), axial, rtol=1e-3)
 
 
 def test_the_sweep_computes_what_was_trained(truth):
     mask = np.random.default_rng(6).random(SHAPE) < 0.9
     mask[..., 2] = False
-    reader = Reader(voxel_fit(scanned(truth, np.random.default_rng(6)), mask, robust=False))
+    estimator = ivim.Estimator(BVALS, robust=False)
+    reader = Reader(estimator.voxel_fit(scanned(truth, np.random.default_rng(6)), mask))
     planes = [None, *map(reader.read, range(reader.count)), None]
     parts = [reader.describe(planes[i], (planes[i - 1], planes[i + 1])) for i in (1, 2, 4)]
     inputs = network.VoxelInputs(*map(np.concatenate, zip(*parts, strict=True)))
     weights = network.shipped()[0]
     steps = steps_of(np.moveaxis(mask, 2, 0))
-    whole = keep_spots(network.forward(np, weights, inputs, steps), inputs, steps[2:])
-    swept = sweep(reader, weights, lambda plane, found: found.mean)
+    whole = network.forward(np, weights, inputs, steps)
+    swept = [x for x in sweep(reader, weights, lambda plane, found: found.mean) if x is not None]
     assert np.abs((np.hstack(swept) - whole.mean) / whole.std).max() < 0.01
 
 
@@ -226,8 +267,7 @@ def test_a_parameter_that_the_data_leave_open_is_not_averaged_away(truth):
     for k in (0.3, 0.9, 1.5):
         signal = model.signal(BVALS, part | {"K": k})
         data = np.abs(signal + 5 * rng.normal(size=signal.shape))
-        voxels = voxel_fit(data, model="kurtosis", robust=False)
-        fit = informed(voxels)
+        voxels, fit = both(data, model="kurtosis", robust=False)
         assert_consistent(fit, voxels)
         held.append([coverage(fit, part | {"K": k}, name) for name in ("D", "K")])
         assert error(fit, part, "D") < error(voxels, part, "D")

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 from dataclasses import replace
 
 import nibabel as nib
@@ -12,7 +13,7 @@ from ivim_bnnet import PUBLISHED_BVALS, InputError, fit_scan, read_scan
 from ivim_bnnet.cli.main import main
 from ivim_bnnet.corrections import Corrections, Dropouts, Motion
 from ivim_bnnet.io.results import maps_of, write_corrected
-from ivim_bnnet.workflows.scan.store import load_fit, save_fit
+from ivim_bnnet.workflows.scan.store import load_fit
 from tests.workflows.study_data import LEFT, SHAPE, add_scan, contents, group_rows, save, study
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivim_bnnet.InputWarning")
@@ -40,14 +41,14 @@ def test_any_shape_comes_back_as_it_was(tmp_path, shape):
     data = curves(shape)
     mask = np.arange(data[..., 0].size).reshape(shape) != 1
     fit = ivim.Estimator(PUBLISHED_BVALS, method="lsq", level=0.8, prior="broad").fit(data, mask)
-    save_fit(fit, tmp_path / "a")
-    save_fit(load_fit(tmp_path / "a"), tmp_path / "b")
+    fit.save(tmp_path / "a")
+    load_fit(tmp_path / "a").save(tmp_path / "b")
     assert_same(load_fit(tmp_path / "b"), fit)
     np.testing.assert_array_equal(load_fit(tmp_path / "b", data).scan.data, fit.scan.data)
     with pytest.raises(InputError, match="samples differ"):
         load_fit(tmp_path / "a", curves(shape, seed=1))
     with pytest.raises(InputError, match="earlier results"):
-        save_fit(fit, tmp_path / "a")
+        fit.save(tmp_path / "a")
 
 
 def test_the_record_keeps_columns_corrections_and_notes(tmp_path):
@@ -60,7 +61,7 @@ def test_the_record_keeps_columns_corrections_and_notes(tmp_path):
     fit = ivim.Estimator(acquisition, method="lsq").fit(scan)
     settings = replace(fit.settings, prior=prior, max_b=np.inf)
     fit = replace(fit, corrections=found, prior=prior, settings=settings)
-    save_fit(fit, tmp_path)
+    fit.save(tmp_path)
     assert_same(load_fit(tmp_path), fit)
     record = json.loads((tmp_path / "fit.json").read_text(), parse_constant=pytest.fail)
     assert record["notes"] == ["Two files were joined."]
@@ -130,6 +131,67 @@ def test_damage_is_named(first_release, name, damage, message):
         load_fit(path.parent)
 
 
+def _rewrite(path, change):
+    image = nib.load(path)
+    nib.save(change(nib.Nifti1Image(image.get_fdata(dtype="f4"), image.affine)), path)
+
+
+def _edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+CHANGES = {
+    "mirrored": lambda at: _rewrite(at / "f.nii.gz", lambda image: image.slicer[::-1]),
+    "swapped": lambda at: shutil.copy(at / "Dstar.nii.gz", at / "f.nii.gz"),
+    "of another fit": lambda at: shutil.copy(at.with_name("other") / "D_std.nii.gz", at),
+    "settings": lambda at: _edit(at / "fit.json", settings={"method": "lsq", "colour": 1}),
+    "prior": lambda at: _edit(at / "fit.json", prior={"D": 3}),
+    "used": lambda at: _edit(at / "fit.json", used=[True]),
+    "acquisition": lambda at: _edit(at / "fit.json", acquisition={"speed": [1]}),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_folder_that_was_changed_is_refused(tmp_path, change):
+    for seed, name in enumerate(("maps", "other")):
+        ivim.Estimator(PUBLISHED_BVALS, method="lsq").fit(curves((3, 2, 2), seed)).save(
+            tmp_path / name
+        )
+    CHANGES[change](tmp_path / "maps")
+    with pytest.raises(InputError, match="maps"):
+        load_fit(tmp_path / "maps")
+
+
+def test_an_image_of_the_second_release_loads_whole(second_release):
+    folder, scan = second_release / "image", read_scan(second_release / "dwi.nii.gz")
+    with pytest.warns(ivim.InputWarning, match="corrects the scan otherwise"):
+        fit = load_fit(folder, scan)
+    for name, values in maps_of(fit).items():
+        np.testing.assert_array_equal(values, nib.load(folder / f"{name}.nii.gz").get_fdata())
+    stored = json.loads((folder / "fit.json").read_text())["corrections"]
+    assert fit.corrections.motion.displacement_mm == stored["motion"]["displacement_mm"]
+    assert fit.corrections.dropouts.share == stored["dropouts"]["share"] > 0
+    assert fit.corrections.neighbours.gain == stored["neighbours"]["gain"]
+    regions = ivim.region_table(fit, nib.load(second_release / "rois.nii.gz").get_fdata())
+    for row in read_csv(folder / "regions.csv"):
+        found = regions[row["region"], row["parameter"]]
+        assert float(row["low"]) < found["high"] and float(row["high"]) > found["low"]
+
+
+def test_a_study_of_the_second_release_goes_on(second_release, capsys):
+    bids, out = second_release / "bids", second_release / "study"
+    before, scans = group_rows(out), contents(out / "sub-01")
+    command = ["study", str(bids), str(out), "participant", "--no-report"]
+    assert main([*command, "--no-spatial"]) == 0
+    assert contents(out / "sub-01") == scans and not load_fit(out / "sub-01").settings.spatial
+    assert main([*command[:3], "group"]) == 0
+    for new, old in zip(group_rows(out), before, strict=True):
+        assert new.items() >= old.items()
+    capsys.readouterr()
+    assert main(command) == 0
+    assert "with another spatial, are replaced" in capsys.readouterr().err
+
+
 def test_an_image_of_the_first_release_loads_whole(first_release):
     folder, scan = first_release / "image", read_scan(first_release / "dwi.nii.gz")
     fit = load_fit(folder, scan)
@@ -189,7 +251,7 @@ def test_loading_with_the_scan_repeats_the_stages(tmp_path):
     estimator = ivim.Estimator(PUBLISHED_BVALS, method="lsq", robust=True, motion=True)
     fit = estimator.fit(scan, phantom.labels > 0)
     assert fit.corrections.dropouts.share > 0
-    save_fit(fit, tmp_path)
+    fit.save(tmp_path)
     loaded = load_fit(tmp_path, scan)
     assert_same(loaded, fit)
     np.testing.assert_array_equal(loaded.scan.weights, fit.scan.weights)

@@ -27,7 +27,6 @@ def curve_fit_baseline(
     For `biexp` the start is (D, f, D*, S0) = (1e-3, 0.2, 0.05, 1) and the bounds are
     (0, 0, 0.005, 0) to (0.005, 1, 0.2, 2.5). Other parameters take their `broad` range.
     """
-
     definition = get_model(model)
     inputs, parameters = definition.inputs(bvals), definition.parameters
     lowest = inputs[0] == inputs[0].min()

@@ -136,10 +136,10 @@ def _noise(noise: MeasuredNoise, fit: FitData) -> Iterator[str]:
     elif noise.floor_from == "given":
         yield f"The noise floor was taken to be {floor}. {use}."
     elif noise.floor_from == "tissue":
-        doubt = ", and the intervals for its uncertainty" if modelled else ""
+        error = ", and the intervals for its uncertainty" if modelled else ""
         floor += f" ± {percent(noise.floor_error)}" if noise.floor_error else ""
         yield (
-            f"With no air to use, the noise floor ({floor}) was estimated in tissue. {use}{doubt}."
+            f"With no air to use, the noise floor ({floor}) was estimated in tissue. {use}{error}."
         )
     else:
         yield "The data have no noise floor."
@@ -149,12 +149,17 @@ def _noise(noise: MeasuredNoise, fit: FitData) -> Iterator[str]:
 
 
 def _neighbours(neighbours: Neighbours, fit: FitData) -> Iterator[str]:
+    if not fit.corrections.smoothed:
+        yield "Neighbouring voxels did not predict each other's samples, and were not used."
+        return
     gain = neighbours.gain
     gains = {q.label: gain[q.name] for q in fit.model.shown[:-1] if q.name in gain}
     clear = [f"{label} by {percent(1 - x)}" for label, x in gains.items() if x < _LITTLE_GAIN]
     little = [label for label, x in gains.items() if x >= _LITTLE_GAIN]
+    own = percent(neighbours.own) if neighbours.own >= _FEW else ""
     yield (
         "Neighbouring voxels were used."
         + (f" They lowered the median std of {', '.join(clear)}." if clear else "")
         + (f" They gain little for {', '.join(little)}." if little else "")
+        + (f" Of the voxels, {own} are unlike those around, and kept their own fit." if own else "")
     )

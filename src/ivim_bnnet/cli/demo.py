@@ -29,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-
     out, scan = args.output, args.output / "phantom"
     # An earlier demo may go unasked, but no other results.
     overwrite = args.overwrite or read_json(out / RECORD).get("title", TITLE) == TITLE
@@ -53,7 +52,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _comparison(before: Fit, after: Fit, phantom: Phantom) -> str:
-
     parameters, organs = after.model.parameters, phantom.labels > 0
     scale = {p.name: 1e3 if p.unit == "mm²/s" else 1 for p in parameters}
     lines = [" " * 24 + "".join(f"{p.label:^24}" for p in parameters)]

@@ -182,7 +182,6 @@ def add_fit_options(parser: argparse.ArgumentParser) -> None:
 
 def fit_options(args: argparse.Namespace) -> ScanOptions:
     """The choices made with the options of `add_fit_options`."""
-
     chosen = {field.name: getattr(args, field.name) for field in fields(Settings)}
     return ScanOptions(
         settings=Settings(**with_maps_read(chosen)),

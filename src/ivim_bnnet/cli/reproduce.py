@@ -26,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-
     if args.bval is not None and args.scan is None:
         raise InputError("--bval gives the b-values of --scan. Give that too.")
     plan = QUICK if args.quick else FULL

@@ -69,7 +69,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-
     layout = Layout(args.bids_dir, args.derivatives, args.mask_desc, args.rois_desc, args.only)
     out, labels, options = args.out_dir, args.participant_label, fit_options(args)
     if args.analysis_level == "group":

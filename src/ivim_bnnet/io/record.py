@@ -213,7 +213,6 @@ def read_record(path: Path) -> Record:
 
 @cache
 def _converter() -> Any:
-
     converter = Converter()
     converter.register_structure_hook(float, lambda x, _: math.nan if x is None else float(x))
     return converter

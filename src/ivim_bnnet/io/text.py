@@ -56,7 +56,6 @@ def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 def decode(content: bytes) -> str:
     """Text from UTF-8, UTF-16 with its byte-order mark, or Windows-1252."""
-
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if (text and decoded.contains_replacement_characters) or "\0" in text:

@@ -204,19 +204,18 @@ def _own_floor(
     of the volumes is clearly below the overall one it gives sigma, and no floor is above the
     lowest signal.
     """
-
     repeats = nodes.member.sum(axis=1)
     dark = np.cumsum(repeats) > 0.75 * repeats.sum()
     spare = np.maximum(sums.number[dark] - 1, 0).sum(axis=0)
     tail = sums.squares[dark].sum(axis=0) / np.maximum(spare, 1) + 1e-12
     # Chance puts the tail this many times too low in 5% and in 0.5% of voxels.
     kinds, kind = np.unique(np.maximum(spare, 1), return_inverse=True)
-    doubtful, certain = single(kinds / chdtri(kinds, [[0.95], [0.995]]))[:, kind]
+    likely, certain = single(kinds / chdtri(kinds, [[0.95], [0.995]]))[:, kind]
     lowest = (np.abs(smooth) + 2 * np.sqrt(variance) / np.sqrt(sums.weight + 1e-9)).min(axis=0)
     squares, shape = smooth**2, magnitude.coils()
     overall, high = variance, tail
     for _ in range(2):
-        clear = np.clip((overall / high - doubtful) / (certain - doubtful), 0, spare >= 3)
+        clear = np.clip((overall / high - likely) / (certain - likely), 0, spare >= 3)
         level = (
             np.minimum((overall + clear * (high - overall)) * _RICIAN_FLOOR**2, lowest**2) + 1e-14
         )
@@ -236,7 +235,6 @@ def _misfit(
 ) -> np.ndarray:
     """The F-test's limit, against a free curve: the node means where repeats or the scan give the
     noise, and otherwise as many modes as leave half of the spare samples to measure it."""
-
     halfway = np.minimum(filled, (volumes + nodes.unknowns) // 2)
     free = np.where(volumes - filled >= 4, filled, halfway)
     if (free < filled).any():

@@ -40,7 +40,6 @@ class Breaths(NamedTuple):
 
     def move(self, image: np.ndarray, volume: int) -> np.ndarray:
         """`image`, (x, y, z) at the mean position and free of noise, as `volume` sees it."""
-
         voxels = self.displacement(volume) / self.spacing[:, None, None, None]
         moved = ndimage.map_coordinates(image, np.indices(image.shape) + voxels, mode="nearest")
         return np.maximum(moved, 0)
@@ -88,7 +87,6 @@ def draw_breaths(
 def _patterns(
     body: np.ndarray, spacing: np.ndarray, sliding: bool, rng: np.random.Generator
 ) -> np.ndarray:
-
     in_plane = ndimage.generate_binary_structure(2, 1)[..., None]
     trunk = np.pad(ndimage.binary_fill_holes(body, in_plane), ((1, 1), (1, 1), (0, 0)))
     layers = [

@@ -32,7 +32,6 @@ class Coils(NamedTuple):
 @functools.lru_cache(64)
 def coils(count: float = 1.0) -> Coils:
     """`count` need not be whole, since real coils are correlated. One coil is Rician."""
-
     floor = 2 * poch(count, 0.5) ** 2  # squared, over sigma²
     excess = (2 * count - 1) / floor
     # The square is a Poisson mixture of central chi-squares. SciPy's hyp1f1 fails for many coils.

@@ -115,7 +115,7 @@ def _fitting(fit: FitData, noun: str) -> Iterator[str]:
     yield f"The model S(b) = {fit.model.formula} was fitted to each {noun} by {how}{noise}."
     if role := _ROLES.get(method.prior_role):
         yield f"{role}: {_ranges(fit)}."
-    if fit.corrections.neighbours:
+    if fit.corrections.smoothed:
         yield "Each voxel's posterior was then informed by its neighbours."
     elif noun == "voxel":
         yield "No spatial prior was used."

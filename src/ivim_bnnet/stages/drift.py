@@ -20,7 +20,6 @@ def find_drift(model: ScanModel) -> tuple[float, Evidence | None]:
 
     There is no evidence either way without repeats at low b, where directions hardly matter.
     """
-
     thermal, acquisition, time = model.thermal, model.scan.acquisition, _time(model)
     assert thermal is not None
     repeats, means = acquisition.repeats, thermal.tissue_means

@@ -62,7 +62,6 @@ def can_measure_noise(fit: FitData) -> bool:
 
 def fit_pooled(fit: FitData, regions: Sequence[Coordinates]) -> list[Pooled]:
     """One result for each set of voxels. No set may be empty or hold an invalid voxel."""
-
     if not regions:
         return []
     scan, prior, level = fit.samples, region_prior(fit), fit.settings.level

@@ -135,6 +135,7 @@ def _rows(
             "level": fit.settings.level,
             "unfitted": drawn - status.size,
             "note": note,
+            "smoothed": "yes" if fit.corrections.smoothed else "no",
         }
 
 

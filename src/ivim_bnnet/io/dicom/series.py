@@ -75,7 +75,6 @@ def _only(found: list[DicomSeries], folder: Path) -> DicomSeries:
 
 
 def _read(series: DicomSeries, skipped: list[str]) -> DicomScan:
-
     volumes, left_out = sort_volumes(series.frames)
     volumes, notes = find_unweighted(volumes, lambda volume: next(convert([volume])).data)
     volumes, traces = without_traces(volumes)
@@ -133,7 +132,6 @@ def _choose(found: list[DicomSeries], wanted: str | int | None) -> DicomSeries:
 
 
 def _stack(volumes: list[Volume]) -> Image:
-
     images = convert(volumes)
     first = next(images)
     data = np.empty((*first.data.shape, len(volumes)), np.float32, order="F")

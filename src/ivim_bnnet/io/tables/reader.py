@@ -118,7 +118,6 @@ def _table(rows: Iterable[tuple[int, list[str]]], form: str, spaced: bool = Fals
 
 
 def _from_workbook(content: bytes) -> Table:
-
     try:
         unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
         if unpacked > MAX_TEXT_BYTES:

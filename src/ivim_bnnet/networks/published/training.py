@@ -118,7 +118,6 @@ def _optimise(
 
 
 def _adam() -> Any:
-
     return optax.scale_by_adam(b2=0.99)  # the usual 0.999 remembers too long for a short run
 
 

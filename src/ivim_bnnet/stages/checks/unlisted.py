@@ -94,7 +94,6 @@ def _are_repeats(mean: np.ndarray, firsts: np.ndarray, extra: int, variance: flo
 
 def _squares(bvals: np.ndarray, shells: Shells, mean: np.ndarray) -> float:
     """What the best mix of decays leaves. Its shares are positive, so it bends one way only."""
-
     known = np.isfinite(mean)
     member, mean = shells.member[known], mean[known]
     repeats = np.bincount(member)

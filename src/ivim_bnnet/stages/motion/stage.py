@@ -47,8 +47,6 @@ def correct_motion(scan: Scan, reference: int | None = None) -> Scan:
 
 
 def _registered(scan: Scan, index: int | None, reference: int | None) -> tuple[Scan, Motion]:
-    # Only now, since these import Numba.
-
     stack = Stack.of(scan)
     kind, coarse = register(stack)
     patterns = kind.on_grid(coarse, stack, stack.data.shape[2:])

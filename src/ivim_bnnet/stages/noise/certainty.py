@@ -21,7 +21,6 @@ def degrees_of_freedom(scan: Scan) -> float | None:
     Each voxel's variance departs from the map's by an inverse-gamma factor, whose degrees of
     freedom are those that make the voxels' own residuals most likely (Smyth 2004).
     """
-
     table, modes = VoxelTable.of(scan), signal_modes(scan.acquisition)
     # Chosen by position, so that the memory order of the data changes nothing.
     chosen = np.random.default_rng(0).integers(len(table.data), size=_VOXELS)

@@ -139,7 +139,6 @@ def _described(
 
 def _intact(found: TileVariances) -> np.ndarray | None:
     """Where the scanner has suppressed the background, the tiles that it has not touched."""
-
     tissue, spare = found.in_tissue & (found.freedom > _FEW), len(found.levels) - 1
     if tissue.sum() < FEWEST_TILES:
         return None

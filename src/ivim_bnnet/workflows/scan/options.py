@@ -40,7 +40,6 @@ class ScanOptions:
 
     def changed(self, keywords: Mapping[str, Any]) -> tuple[ScanOptions, dict[str, Any]]:
         """These options with the keywords that name one of them or a setting, and the others."""
-
         others = with_maps_read(keywords)
         settings = {name: others.pop(name) for name in vars(self.settings) if name in others}
         own = {name: others.pop(name) for name in vars(self) if name in others}

@@ -210,7 +210,8 @@ def _measure(
     for turn in range(int(averages.max())):
         taken = averages > turn
         own, other = (
-            _zero_fill(smooth_field(rng, (*acquired, taken.sum()), widths), shape) for _ in range(2)
+            _zero_fill(smooth_field(rng, (*acquired, int(taken.sum())), widths), shape)
+            for _ in range(2)
         )
         part, rest = signal[..., taken] + scale * own, 2 * coils - 1
         # The other channels' squares are chi-squared, here by Wilson and Hilferty's cube.
