@@ -141,8 +141,9 @@ def test_shared_errors_are_measured_and_held_by_the_intervals():
 
 def test_drift_is_removed_where_repeats_are_interleaved():
     scan = phantom(tuple(BVALS.reshape(-1, 3).T.ravel()), drift=0.08)
-    found = prepare(scan.data, scan.acquisition).corrections.noise
-    assert found.drift == pytest.approx(-0.08, abs=0.01) and found.shared < 0.01
+    found = prepare(scan.data, scan.acquisition).corrections
+    assert found.noise.drift == pytest.approx(-0.08, abs=0.005) and found.noise.shared < 0.01
+    assert not found.anisotropy
 
 
 def _zero_filled(data, rng):
@@ -214,8 +215,16 @@ def test_voxels_without_anatomy_fit_as_independent_curves_do(snr):
     estimator = ivim.Estimator(BVALS, **ROBUST)
     alone = ivim.score(estimator.fit(signals), truth)
     image = {name: values.reshape(32, 32, 2) for name, values in truth.items()}
-    for name, found in ivim.score(estimator.fit(signals.reshape(32, 32, 2, -1)), image).items():
-        assert found.rmse < 1.03 * alone[name].rmse
+    data = signals.reshape(32, 32, 2, -1)
+    for name, found in ivim.score(estimator.fit(data), image).items():
+        assert (
+            found.rmse < 1.03 * alone[name].rmse and found.coverage > alone[name].coverage - 0.025
+        )
+    if np.ndim(snr):
+        return
+    # Curves are taken to have one coil's floor, while that of an image without air is uncertain.
+    one_coil = ivim.Estimator(BVALS, floor=(np.pi / 2) ** 0.5, **ROBUST)
+    for name, found in ivim.score(one_coil.fit(data), image).items():
         assert found.coverage == pytest.approx(alone[name].coverage, abs=0.025)
 
 

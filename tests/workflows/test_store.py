@@ -144,7 +144,7 @@ CHANGES = {
     "mirrored": lambda at: _rewrite(at / "f.nii.gz", lambda image: image.slicer[::-1]),
     "swapped": lambda at: shutil.copy(at / "Dstar.nii.gz", at / "f.nii.gz"),
     "of another fit": lambda at: shutil.copy(at.with_name("other") / "D_std.nii.gz", at),
-    "settings": lambda at: _edit(at / "fit.json", settings={"method": "lsq", "colour": 1}),
+    "settings": lambda at: _edit(at / "fit.json", settings={"method": "lsq", "level": [1]}),
     "prior": lambda at: _edit(at / "fit.json", prior={"D": 3}),
     "used": lambda at: _edit(at / "fit.json", used=[True]),
     "acquisition": lambda at: _edit(at / "fit.json", acquisition={"speed": [1]}),

@@ -20,6 +20,9 @@ from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.noise.tiles import Tiles
 
 _SPREAD = 0.3e-3  # mm²/s: the prior std of each of a tensor's five departures from a sphere
+# That prior is a Student-t with these degrees of freedom: white matter lies far out in its tail.
+# The first turn hardly uses it, or a strong anisotropy would be taken for noise and stay so.
+_TAIL, _FIRST_RIDGE = 3.0, 0.02
 _SIGNIFICANT = 3.0  # standard errors
 _LEAST_RATE = 0.02e-3  # mm²/s between directions: less changes no signal by more than 2%
 _FINER = 2.0  # the std in single voxels of the most anisotropic tissue, over that of all tiles
@@ -149,13 +152,17 @@ def _correction(anisotropy: Anisotropy, signals: np.ndarray, weights: np.ndarray
     contrasts = anisotropy.contrasts
     to_shape = np.linalg.pinv(contrasts, rcond=_DARKEST)
     factor, fitted, used = np.ones_like(signals), np.zeros_like(signals), 0.0
+    rank = np.linalg.matrix_rank(contrasts, rtol=_DARKEST)
+    ridge = np.full((1, 1), _FIRST_RIDGE)
     for _ in range(4):
         model = np.maximum(level_under(factor), _DARKEST) * factor
         residual = signals - model
         variance = ((weights * residual**2).sum(axis=0) + _ROUNDING) / np.maximum(spare - used, 1)
         precision = weights * model**2 / variance
-        fitted, spread = project(contrasts, fitted + residual / model, precision, np.ones((1, 1)))
-        factor = np.exp(np.clip(design @ (to_shape @ fitted), -3, 3))  # beyond any tissue's
+        fitted, spread = project(contrasts, fitted + residual / model, precision, ridge)
+        shape = to_shape @ fitted
+        ridge = (_TAIL + rank) / (_TAIL + (shape**2).sum(axis=0, keepdims=True))
+        factor = np.exp(np.clip(design @ shape, -3, 3))  # beyond any tissue's
         used = (precision * spread).sum(axis=0)
     level = level_under(factor)
     # The shape took some of the noise with it, and the fit must still find all of it.

@@ -8,21 +8,27 @@ lazy from scipy.special import stdtrit
 from ivim_bnnet.arrays import single
 from ivim_bnnet.corrections import Evidence
 from ivim_bnnet.physics.protocol import LOW_B
-from ivim_bnnet.stages.model import ScanModel
+from ivim_bnnet.scan import Scan
+from ivim_bnnet.stages.noise.tiles import Tiles
 
 _CHANCE = 1e-3  # of correcting a scan that did not drift
 _LEAST = 0.005  # less changes no parameter by a percent
 _SPREAD = 0.4  # of the scan's length. Repeats in a row mostly differ in direction
 
 
-def find_drift(model: ScanModel) -> tuple[float, Evidence | None]:
+def find_drift(scan: Scan, tiles: Tiles) -> tuple[float, Evidence | None]:
     """The change in the gain's logarithm from the first volume to the last, or 0.
 
     There is no evidence either way without repeats at low b, where directions hardly matter.
     """
-    thermal, acquisition, time = model.thermal, model.scan.acquisition, _time(model)
-    assert thermal is not None
-    repeats, means = acquisition.repeats, thermal.tissue_means
+    acquisition, time, means = scan.acquisition, _time(scan), tiles.means
+    if tiles.weights is not None:
+        means = means * tiles.weights.all(axis=(1, 2))
+    # The floor does not drift, so only tiles far above it show the gain.
+    brightness = np.median(
+        means[acquisition.bvals < max(LOW_B, acquisition.bvals.min() + 1)], axis=0
+    )
+    repeats, means = acquisition.repeats, means[:, brightness >= brightness.mean()]
     seen = (means > 0).mean(axis=1) > 0.5
     groups = [np.flatnonzero((repeats == group) & seen) for group in np.unique(repeats)]
     groups = [
@@ -51,11 +57,11 @@ def find_drift(model: ScanModel) -> tuple[float, Evidence | None]:
     return slope, replace(evidence, residuals=float(left / (y @ y)), applied=True)
 
 
-def steadying(model: ScanModel, drift: float) -> np.ndarray:
+def steadying(scan: Scan, drift: float) -> np.ndarray:
     """(volumes,): the factors that take this drift out."""
-    time = _time(model)
+    time = _time(scan)
     return single(np.exp(drift * (time.mean() - time)))
 
 
-def _time(model: ScanModel) -> np.ndarray:
-    return model.scan.volumes / max(model.scan.volumes.max(), 1)
+def _time(scan: Scan) -> np.ndarray:
+    return scan.volumes / max(scan.volumes.max(), 1)

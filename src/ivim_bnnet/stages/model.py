@@ -11,6 +11,7 @@ from ivim_bnnet.physics.noise import Noise
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.anisotropy import Anisotropy, find_anisotropy, of_directions
+from ivim_bnnet.stages.drift import find_drift, steadying
 from ivim_bnnet.stages.noise.air import Air, find_air
 from ivim_bnnet.stages.noise.floor import NOTHING_GIVEN, Given
 from ivim_bnnet.stages.noise.thermal import Thermal, measure_noise
@@ -51,16 +52,29 @@ class ScanModel:
         return find_air(self.tiles, self.acquisition.bvals, signed=not self.magnitudes)
 
     @cached_property
+    def drift(self) -> tuple[float, Evidence | None]:
+        """See `find_drift`."""
+        return (0.0, None) if self.tiles is None else find_drift(self.scan, self.tiles)
+
+    @cached_property
+    def steady_tiles(self) -> Tiles | None:
+        """`tiles` without the drift, which would pass for anisotropy where repeats take turns."""
+        if self.tiles is None or not self.drift[0]:
+            return self.tiles
+        gains = steadying(self.scan, self.drift[0])[:, None, None, None]
+        return self.tiles._replace(values=self.tiles.values * gains)
+
+    @cached_property
     def anisotropy(self) -> tuple[Anisotropy | None, Evidence | None]:
         """From the directions, or from the residuals where those are unknown."""
-        if self.scan.acquisition.directions.any() or self.tiles is None:
+        if self.scan.acquisition.directions.any() or self.steady_tiles is None:
             return of_directions(self.scan.acquisition), None
-        return find_anisotropy(self.tiles, self.acquisition)
+        return find_anisotropy(self.steady_tiles, self.acquisition)
 
     @cached_property
     def thermal(self) -> Thermal | None:
         """The thermal noise and the floor. None if the scan has too few voxels or volumes."""
-        if (tiles := self.tiles) is None:
+        if (tiles := self.steady_tiles) is None:
             return None
         air = self.air
         if (anisotropy := self.anisotropy[0]) and anisotropy.removable:

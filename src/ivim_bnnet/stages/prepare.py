@@ -11,7 +11,7 @@ from ivim_bnnet.progress import Progress, silent
 from ivim_bnnet.runtime import one_blas_thread, release_memory
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.stages.anisotropy import of_directions
-from ivim_bnnet.stages.drift import find_drift, steadying
+from ivim_bnnet.stages.drift import steadying
 from ivim_bnnet.stages.dropouts import find_dropouts
 from ivim_bnnet.stages.missing import leave_out_missing
 from ivim_bnnet.stages.model import ScanModel
@@ -81,8 +81,8 @@ def _make_robust(model: ScanModel, own_weights: bool, progress: Progress) -> Sca
     if model.thermal is None:
         return scan
     progress("dropouts", 0.0)
-    drift, evidence = find_drift(model)
-    gains = steadying(model, drift)
+    drift, evidence = model.drift
+    gains = steadying(scan, drift)
     measured = replace(model.thermal.measured, drift=float(np.expm1(drift)))
     scan = replace(scan, data=scan.data * gains if drift else scan.data, noise=model.noise)
     scan = scan.noting("drift", evidence, noise=measured)

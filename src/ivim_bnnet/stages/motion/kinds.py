@@ -25,7 +25,7 @@ class Kind(NamedTuple):
 
     name: str
     fields: Callable[[Stack, tuple[int, ...]], np.ndarray]  # on a grid of this shape
-    step: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # for the amplitudes
+    step: Callable[..., np.ndarray]  # for the amplitudes: as `by_slice`, after a Stack
     free: bool = False  # the fields are only a start, and are estimated too
 
     def still(self, stack: Stack, shape: tuple[int, ...]) -> Patterns:
@@ -53,6 +53,21 @@ def _affine(stack: Stack, shape: tuple[int, ...]) -> np.ndarray:
     return np.einsum("kap,pzyx->zkayx", _AFFINE, positions, order="C")
 
 
+def _affine_step(stack: Stack, *equations: np.ndarray) -> np.ndarray:
+    """A sheet that fades moves an outline inwards on all sides, by any amount. So a stretch is
+    followed only as far as it differs between the volumes of one b-value, or where
+    there are none, from a smooth course in b."""
+    amplitudes, alike = by_volume(*equations), stack.shells[:, None] == stack.shells
+    each, repeats = np.eye(len(alike)), alike.sum(axis=1)
+    irregular = each - alike / repeats if np.median(repeats) > 1 else stack.detrend(each)
+    amplitudes[..., _RIGID:] = irregular @ amplitudes[..., _RIGID:]
+    return amplitudes
+
+
+def _slice_step(_: Stack, *equations: np.ndarray) -> np.ndarray:
+    return by_slice(*equations)
+
+
 def _shifts(stack: Stack, shape: tuple[int, ...]) -> np.ndarray:
     everywhere = np.ones((len(stack.data), 1, 1, *shape), np.float32)
     return np.eye(2, 3, dtype=np.float32)[..., None, None] * everywhere
@@ -69,9 +84,9 @@ def _breaths(stack: Stack, shape: tuple[int, ...]) -> np.ndarray:
     return fields
 
 
-AFFINE = Kind("affine", _affine, by_volume)
-SLICES = Kind("slices", _shifts, by_slice)
-DEFORMABLE = Kind("deformable", _breaths, by_slice, free=True)
+AFFINE = Kind("affine", _affine, _affine_step)
+SLICES = Kind("slices", _shifts, _slice_step)
+DEFORMABLE = Kind("deformable", _breaths, _slice_step, free=True)
 
 
 def credible(kind: Kind, patterns: Patterns, stack: Stack) -> Patterns:
@@ -90,12 +105,8 @@ def credible(kind: Kind, patterns: Patterns, stack: Stack) -> Patterns:
     too_large = seen**4 / (seen**4 + _MOST_FEIGNED**8)
     kept = np.maximum(expected / (expected + _FEIGNED**2), too_large)
     believed = amplitudes - (1 - kept) * (smooth @ amplitudes)
-    # A sheet that fades moves an outline inwards on all sides, by any amount. So a stretch is
-    # believed only as far as it differs between the volumes of one b-value.
-    alike = stack.shells[:, None] == stack.shells
+    # A stretch changes the intensity too, so one that is only an error of measurement would harm.
     stretches = amplitudes[..., _RIGID:]
-    stretches = stretches - alike / alike.sum(axis=1) @ stretches
-    # It changes the intensity too, so one that is only an error of measurement would do harm.
     squares = (stretches**2).mean(axis=(0, 1))
     believed[..., _RIGID:] = stretches * squares**2 / (squares**2 + _FEIGNED**4)
     return patterns._replace(amplitudes=believed.astype(np.float32))

@@ -108,7 +108,9 @@ class _Level:
         share, precision, pull = map(
             np.array, zip(*on_all_cores(compare, self.slices), strict=True)
         )
-        moved = patterns._replace(amplitudes=kind.step(patterns.amplitudes, precision, pull))
+        moved = patterns._replace(
+            amplitudes=kind.step(self.stack, patterns.amplitudes, precision, pull)
+        )
         steps = patterns._replace(amplitudes=moved.amplitudes - patterns.amplitudes)
 
         def gather(z: int) -> Slab:

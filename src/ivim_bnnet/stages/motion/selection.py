@@ -38,6 +38,7 @@ def register(stack: Stack) -> tuple[Kind, Patterns]:
     for kind in (DEFORMABLE,) if as_a_whole else (SLICES, DEFORMABLE):
         if not best.left.positive or best.left.energy < _EXPLAINED * before:
             break
-        if (freer := trial(kind)).left.energy < _CLEARLY * best.left.energy:
+        enough = min(_CLEARLY * best.left.energy, best.left.energy - _EXPLAINED * before)
+        if (freer := trial(kind)).left.energy < enough:
             best = freer
     return best.kind, credible(best.kind, registration.fine(best.kind, best.patterns), stack)

@@ -33,9 +33,6 @@ class Thermal(NamedTuple):
 
     noise: Noise  # without shared errors or degrees of freedom
     measured: MeasuredNoise
-    tissue_means: (
-        np.ndarray
-    )  # (volumes, T): of the tiles in tissue, and 0 where samples are missing
 
 
 def measure_noise(
@@ -86,7 +83,6 @@ def measure_noise(
     return Thermal(
         replace(noise, correlation=tuple(by_axis.tolist())),
         replace(measured, correlation=by_axis.tolist(), denoised=denoised),
-        (found.signal * (found.present > 0))[:, tissue],
     )
 
 

@@ -195,6 +195,8 @@ def _check_samples(fit: StoredFit) -> None:
             return
         if not any(_corrected(fit.corrections) + _corrected(fit.samples.corrections)):
             raise InputError("Its samples differ.")
+    if fit.corrections.resampled:  # by another registration, so neither samples nor maps compare
+        return
     # Without a fingerprint that can be repeated, sigma is the size of the fit's residuals.
     at = witnesses(fit)
     values = {name: estimate[at] for name, estimate in fit.estimate.items()}
