@@ -45,6 +45,7 @@ def test_a_file_of_format_1_still_opens_and_means_the_same():
 
 
 def test_a_file_of_format_2_still_opens_and_means_the_same():
+    """It is from `train --model adc`, for these b-values."""
     bvals = [0, 10, 25, 50, 100, 200, 400, 800]
     signals = ivim.simulate(bvals, 500, 50, prior="broad").signals
     path = Path(__file__).with_name("format-2.safetensors")

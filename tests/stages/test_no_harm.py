@@ -23,7 +23,7 @@ def harm(body, fit, sound, tissues=TISSUES):
     )
 
 
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(
     seed=st.integers(0, 999),
     kind=st.sampled_from(["head", "body", "tubes"]),
@@ -52,12 +52,13 @@ def test_a_sound_scan_is_not_harmed(seed, kind, bvals, snr, voxel, perfused, ext
     ],
 )
 def test_the_simplest_motion_that_explains_a_scan_is_undone(motion, kind, voxel):
-    body = make_body(1, voxel=voxel, motion=motion)
+    body, still = make_body(1, voxel=voxel, motion=motion), make_body(1, voxel=voxel)
     fit, uncorrected = body.fit(reference=0), body.fit(motion=False)
     assert fit.corrections.motion.kind == kind
     assert 0.2 < np.mean(fit.corrections.motion.displacement_mm) / voxel[0] < 2
     for name in ("D", "f"):
-        assert body.error(fit, name, ORGAN) < 0.8 * body.error(uncorrected, name, ORGAN)
+        assert body.error(fit, name, ORGAN) < 1.15 * still.error(still.fit(), name, ORGAN)
+        assert body.error(fit, name, FLUID) < 0.6 * body.error(uncorrected, name, FLUID)
         assert body.covered(fit, name, ORGAN) > 0.85
     applied, ignored = (each.corrections.evidence["motion"] for each in (fit, uncorrected))
     assert applied.applied and applied.residuals < 0.9

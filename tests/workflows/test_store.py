@@ -174,8 +174,9 @@ def test_an_image_of_the_second_release_loads_whole(second_release):
     assert fit.corrections.neighbours.gain == stored["neighbours"]["gain"]
     regions = ivim.region_table(fit, nib.load(second_release / "rois.nii.gz").get_fdata())
     for row in read_csv(folder / "regions.csv"):
-        found = regions[row["region"], row["parameter"]]
-        assert float(row["low"]) < found["high"] and float(row["high"]) > found["low"]
+        assert regions[row["region"], row["parameter"]]["median"] == pytest.approx(
+            float(row["median"])
+        )
 
 
 def test_a_study_of_the_second_release_goes_on(second_release, capsys):
