@@ -4,13 +4,19 @@ lazy from importlib.metadata import version
 
 from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.analysis.planning.search import optimise_protocol
-from ivim_bnnet.analysis.regions.table import RegionTable, region_difference, region_table
+from ivim_bnnet.analysis.regions.table import (
+    RegionTable,
+    compare_models,
+    region_difference,
+    region_table,
+)
 from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.estimator import Estimator
 from ivim_bnnet.fit import Fit
 from ivim_bnnet.methods.contract import Problem, Solver, Voxels
 from ivim_bnnet.methods.registry import Method, register_method
 from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.derived import Derived, register_derived
 from ivim_bnnet.physics.faults import Faults
 from ivim_bnnet.physics.model import Model, Parameter, Role
 from ivim_bnnet.physics.models import register_model
@@ -34,13 +40,13 @@ lazy from ivim_bnnet.workflows.scan.inputs import read_scan
 lazy from ivim_bnnet.workflows.scan.store import load_fit
 
 __all__ = [
-    "PUBLISHED_BVALS", "REGIONS", "Accuracy", "Acquisition", "Estimator", "Faults", "Fit", "Grid",
-    "InputError", "InputWarning", "Method", "Model", "Parameter", "Prior", "Problem", "Range",
-    "Recipe", "RegionTable", "Role", "Scan", "Solver", "Status", "Voxels", "accuracy", "check_data",
-    "fit_scan", "load_fit", "load_network", "make_phantom", "optimise_protocol",
-    "protocol_precision", "read_dicom", "read_scan", "region_difference", "region_table",
-    "register_method", "register_model", "save_network", "score", "simulate", "train_published",
-    "write_parametric_maps", "write_report", "write_table",
+    "PUBLISHED_BVALS", "REGIONS", "Accuracy", "Acquisition", "Derived", "Estimator", "Faults",
+    "Fit", "Grid", "InputError", "InputWarning", "Method", "Model", "Parameter", "Prior", "Problem",
+    "Range", "Recipe", "RegionTable", "Role", "Scan", "Solver", "Status", "Voxels", "accuracy",
+    "check_data", "compare_models", "fit_scan", "load_fit", "load_network", "make_phantom",
+    "optimise_protocol", "protocol_precision", "read_dicom", "read_scan", "region_difference",
+    "region_table", "register_derived", "register_method", "register_model", "save_network",
+    "score", "simulate", "train_published", "write_parametric_maps", "write_report", "write_table",
 ]  # fmt: skip
 
 

@@ -58,6 +58,7 @@ class Estimator:
                 f"it): b = {describe(self.bvals[~self.used])}.",
             )
         check_protocol(self.acquisition, self.used, max_b, self.model, self.settings)
+        self.model = self.settings.model_for(self.acquisition[self.used])
         for message in self.warnings:
             warnings.warn(message, InputWarning, stacklevel=2)
         self._solvers: dict[str, Solver] = {}
@@ -106,7 +107,7 @@ class Estimator:
             (len(self.model.names), needed),
             chunk,
             partial(progress, "voxels"),
-            common=bool(settings.spatial),
+            keep="common" if settings.spatial else "",
         )
 
         def as_map(values: np.ndarray) -> np.ndarray:

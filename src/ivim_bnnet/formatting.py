@@ -39,3 +39,8 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
         run = [str(value) for _, value in pairs]
         parts += [f"{run[0]}–{run[-1]}"] if len(run) > 2 else run
     return f"{noun}{'' if len(ordered) == 1 else 's'} {', '.join(parts)}"
+
+
+def plain_unit(unit: str) -> str:
+    """In ASCII, since Excel does not take a CSV for UTF-8."""
+    return unit.replace("²", "^2")

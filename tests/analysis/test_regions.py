@@ -239,7 +239,7 @@ def test_a_difference_needs_matching_tables(lsq):
     with pytest.raises(ivim.InputError, match="different levels"):
         region_difference(table, region_table(wider, [1, 1, 2, 2]))
     with pytest.warns(ivim.InputWarning, match="only one table has: 2"):
-        assert len(region_difference(table, region_table(fit, [1, 1, 1, 1]))) == 4
+        assert len(region_difference(table, region_table(fit, [1, 1, 1, 1]))) == 6
 
 
 @pytest.mark.parametrize(

@@ -66,3 +66,13 @@ def test_a_tensor_is_planned_in_the_fields_own_terms(tmp_path, capsys):
     out = capsys.readouterr().out
     assert line(out, "FA").split()[1] == "0.4" and "A1" not in out
     assert main([*words, "--tissue", "FA=40"]) == 2
+
+
+def test_a_proposal_keeps_the_averages(capsys):
+    printed = []
+    for snr, more in (("20", ["--averages", "4"]), ("40", []), ("40", ["--averages", "1"])):
+        assert main(["plan", "--snr", snr, "--noise", "gaussian", "--optimise", "12", *more]) == 0
+        printed.append(capsys.readouterr().out)
+    averaged, plain, one = printed
+    assert plain == one
+    assert averaged.replace("SNR 20", "SNR 40") == plain + "With --averages" + " 4" * 12 + "\n"

@@ -13,8 +13,9 @@ import numpy as np
 
 from ivim_bnnet.analysis import statistics
 from ivim_bnnet.analysis.statistics import FEWEST_SCANS, LEVEL, Interval
+from ivim_bnnet.formatting import plain_unit
 from ivim_bnnet.physics.model import S0, Quantity, Role
-from ivim_bnnet.physics.models import get_model
+from ivim_bnnet.physics.models import quantity_of
 
 Row = dict[str, Any]
 
@@ -139,10 +140,13 @@ def gather(rows: Sequence[Row], visits: Sequence[Visit]) -> list[Series]:
             value = Value(by_scan[row["scan"]], numbers, row.get("level"), note, counts)
             found[row["model"], row["region"], row["parameter"]].append(value)
     return [
-        Series(model, region, quantity, sorted(values, key=lambda v: places[v.visit.scan]))
+        Series(
+            model,
+            region,
+            quantity_of(model, name),
+            sorted(values, key=lambda v: places[v.visit.scan]),
+        )
         for (model, region, name), values in found.items()
-        for quantity in get_model(model).shown
-        if quantity.name == name
     ]
 
 
@@ -224,7 +228,7 @@ def _heading(series: Series) -> Row:
         **series.kind,
         "region": series.region,
         "parameter": series.quantity.name,
-        "unit": series.quantity.unit.replace("²", "^2"),
+        "unit": plain_unit(series.quantity.unit),
     }
 
 

@@ -111,6 +111,18 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "metavar": "FILE",
         "help": "an image of the true b-value over the listed one, for gradient non-linearity",
     },
+    "derived": {
+        "nargs": "+",
+        "action": "extend",
+        "metavar": "NAME",
+        "help": "also write maps of these quantities, with intervals: fDstar, ADC",
+    },
+    "adc_b": {
+        "type": float,
+        "nargs": 2,
+        "metavar": "B",
+        "help": "the two b-values of the ADC (default: the lowest and the highest fitted)",
+    },
 }
 
 
@@ -165,6 +177,20 @@ def add_fit_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also write the volumes as they were fitted, with NaN for samples that were left out",
     )
+    models = parser.add_argument_group("which model")
+    models.add_argument(
+        "--compare-models",
+        nargs="*",
+        choices=tuple(MODELS),
+        default=False,
+        metavar="MODEL",
+        help="also map each model's probability (default: of all that the b-values allow)",
+    )
+    models.add_argument(
+        "--spectrum",
+        action="store_true",
+        help="also write each region's distribution of decay rates",
+    )
     add_setting(parser.add_argument_group("fitting"), *(field.name for field in fields(Settings)))
     checks = parser.add_argument_group("data checks")
     checks.add_argument(
@@ -189,4 +215,6 @@ def fit_options(args: argparse.Namespace) -> ScanOptions:
         exclude_volumes=args.exclude_volumes,
         report=not args.no_report,
         save_corrected=args.save_corrected,
+        compare_models=args.compare_models,
+        spectrum=args.spectrum,
     )

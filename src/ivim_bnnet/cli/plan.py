@@ -54,7 +54,13 @@ def run(args: argparse.Namespace) -> int:
         among = whole[used] if model.columns else None
         protocols["Proposed"] = Acquisition.of(
             optimise_protocol(
-                args.optimise, args.snr, tissue=tissues, max_b=limit, among=among, **shared
+                args.optimise,
+                args.snr,
+                tissue=tissues,
+                max_b=limit,
+                among=among,
+                averaged_as=whole[used],
+                **shared,
             )
         )
     bounds = [
@@ -68,13 +74,16 @@ def run(args: argparse.Namespace) -> int:
         f"\nSmallest standard deviation in one voxel at SNR {args.snr:g} "
         f"(Cramér-Rao bound; {args.model}, {args.noise} noise)"
     )
-    images = len(whole) if whole.averages is None else whole.averages.sum()
-    time = None if args.optimise is None else args.optimise / images
+    time = None if args.optimise is None else _images(protocols["Proposed"]) / _images(whole)
     for tissue, stds in zip(tissues, bounds, strict=True):
         print(f"\n{_table(model, tissue, stds, time)}")
     if args.optimise is not None:
         _print_advice(model, *protocols.values())
     return 0
+
+
+def _images(acquisition: Acquisition) -> float:
+    return len(acquisition) if acquisition.averages is None else acquisition.averages.sum()
 
 
 def _parse(model: Model, words: list[str]) -> dict[str, float]:
@@ -124,7 +133,7 @@ def _spread(std: float, value: float) -> str:
 
 def _print_advice(model: Model, given: Acquisition, proposed: Acquisition) -> None:
     print(f"\nFor a .bval file: {' '.join(f'{b:g}' for b in proposed.bvals)}")
-    for name in model.columns:
+    for name in list(proposed.columns)[1:]:
         print(f"With {COLUMNS[name].option} {' '.join(f'{x:g}' for x in proposed.columns[name])}")
     if proposed.bvals.max() > given.bvals.max():
         print(

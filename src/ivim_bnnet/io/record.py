@@ -139,7 +139,7 @@ def make_record(fit: FitData, summary: dict[str, Any], title: str, regions: bool
 def describe_settings(settings: Settings, regions: bool) -> dict[str, Any]:
     """Resolved settings in plain values, with None for those that shape nothing."""
     used = {*settings.in_use(), *STAGES}
-    used |= {"noise", "level"} if regions else {"noise"} if settings.robust else set()
+    used |= {"noise", "level", "adc_b"} if regions else {"noise"} if settings.robust else set()
     prior, network = settings.chosen_prior, settings.network
     values = {
         **vars(settings),

@@ -130,6 +130,18 @@ def _pair_columns(parameters: Sequence[str]) -> list[str]:
     return [f"correlation_{a}_{b}" for a, b in combinations(parameters, 2)]
 
 
+def write_probabilities(folder: Path, maps: Maps, scan: Scan, rename: Rename = str) -> None:
+    """A map for each model, or one table for curves."""
+    named = {f"probability_{model}": values for model, values in maps.items()}
+    if scan.grid is not None:
+        for name, values in named.items():
+            write_image(folder / rename(f"{name}.nii.gz"), values, scan.grid)
+        return
+    table = {"curve": scan.names or range(math.prod(scan.shape)), **named}
+    rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    write_table(folder / rename("probabilities.csv"), rows)
+
+
 def write_corrected(folder: Path, scan: Scan, rename: Rename = str) -> None:
     """The volumes as they were fitted. What was left out is NaN, so that none passes as good."""
     data = scan.data

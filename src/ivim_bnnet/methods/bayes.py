@@ -13,7 +13,7 @@ from ivim_bnnet.methods.settings import Settings
 from ivim_bnnet.numerics import mixture
 from ivim_bnnet.numerics.backend import tiled
 from ivim_bnnet.numerics.curves import Curves
-from ivim_bnnet.numerics.design import Design, make_condenser
+from ivim_bnnet.numerics.design import Design
 from ivim_bnnet.numerics.points import student_points
 from ivim_bnnet.numerics.weighting import random_signs, summarise
 
@@ -49,9 +49,7 @@ def efforts(size: int, rough: bool = False) -> list[Effort]:
 
 
 def prepare(problem: Problem) -> Solver:
-    condense = make_condenser(
-        problem.acquisition, problem.model, problem.prior, problem.noise == "rician"
-    )
+    condense = problem.condenser(problem.noise == "rician")
     attempts = [attempt(problem, effort) for effort in efforts(len(problem.prior))]
     return Solver(partial(escalate, condense, attempts), INTERVAL, calibrated=True)
 

@@ -21,12 +21,12 @@ from ivim_bnnet.networks.calibrated import inputs, proposal, store
 from ivim_bnnet.networks.file import Network, alignment
 from ivim_bnnet.numerics.backend import block_size, in_blocks, once, tiled
 from ivim_bnnet.numerics.curves import Curves
-from ivim_bnnet.numerics.design import Condenser, Design, make_condenser
+from ivim_bnnet.numerics.design import Condenser, Design
 from ivim_bnnet.numerics.laplace import Atlas, make_atlas
 from ivim_bnnet.numerics.points import student_points
 from ivim_bnnet.numerics.small_matrices import dot
 from ivim_bnnet.numerics.sums import Samples
-from ivim_bnnet.numerics.weighting import random_signs, summarise, weigh
+from ivim_bnnet.numerics.weighting import log_student_peak, random_signs, summarise, weigh
 from ivim_bnnet.runtime import cores
 
 Array = jax.Array
@@ -50,7 +50,7 @@ def prepare(problem: Problem) -> Solver:
     network = (
         store.shipped(model) if path is None else store.stored(path, problem.bvals, model, prior)
     )
-    condense = make_condenser(problem.acquisition, model, prior, problem.noise == "rician")
+    condense = problem.condenser(problem.noise == "rician")
     attempts = [bayes.attempt(problem, effort) for effort in bayes.efforts(len(prior), rough=True)]
     details: dict[str, Any] = {}
     if network is not None:
@@ -141,5 +141,8 @@ def _weigh(bank: _Bank, design: Design, voxels: tuple[Curves, Proposed]) -> tupl
         latent = [z + dot([row[i] for row in axes[i:]], latent[i:]) for i, z in enumerate(peak)]
     inverse_density = once(jnp.exp(-proposal.log_student(list(bank.points[:-1]), bank.dof)))
     draws = weigh(design, curves, latent, inverse_density * stretch)
+    if design.evidence:
+        volume = 0 if frame is None else sum(jnp.log(jnp.abs(row[-1][:, 0])) for row in axes)
+        draws = draws.times(volume - log_student_peak(design.size, bank.dof))
     summary = summarise(design, curves, draws, bank.points[-1], bank.level)
     return to_voxels(design, curves, summary, posterior=True), draws.effective

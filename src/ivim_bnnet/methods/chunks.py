@@ -68,12 +68,13 @@ def fit_in_chunks(
     sizes: tuple[int, int],
     chunk: int,
     done: Callable[[float], object],
-    common: bool = False,
+    keep: str = "",
 ) -> tuple[Voxels, np.ndarray]:
     """The results, and the share of samples that count. `sizes` are the number of the model's
-    quantities, and of the distinct volumes that a voxel needs. `common` keeps that field."""
+    quantities, and of the distinct volumes that a voxel needs. `keep` names one of the
+    optional fields."""
     quantities, needed = sizes
-    out, kept = _empty(quantities, len(inside), common), np.empty(len(inside), np.float32)
+    out, kept = _empty(quantities, len(inside), keep), np.empty(len(inside), np.float32)
     repeats = table.scan.acquisition.repeats
     distinct = np.eye(repeats.max() + 1, dtype=np.float32)[repeats]
 
@@ -130,7 +131,7 @@ def _rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return table.T.take(rows, axis=1).T
 
 
-def _empty(quantities: int, voxels: int, common: bool) -> Voxels:
+def _empty(quantities: int, voxels: int, keep: str) -> Voxels:
     estimate, std, low, high = (np.empty((quantities, voxels), np.float32) for _ in range(4))
     pairs = np.empty((math.comb(quantities, 2), voxels), np.float32)
     sigma, status = np.empty(voxels, np.float32), np.empty(voxels, np.uint8)
@@ -142,5 +143,6 @@ def _empty(quantities: int, voxels: int, common: bool) -> Voxels:
         pairs,
         sigma,
         status,
-        np.zeros(std.shape, np.float32) if common else None,
+        np.zeros(std.shape, np.float32) if keep == "common" else None,
+        np.full(voxels, np.nan, np.float32) if keep == "evidence" else None,
     )

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ivim_bnnet.methods.settings import Settings
+from ivim_bnnet.numerics.nodes import Nodes
 from ivim_bnnet.numerics.sums import Samples
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior
+lazy from ivim_bnnet.numerics.design import Condenser, make_condenser
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,12 @@ class Problem:
     noise: str  # rician or gaussian: what the data hold, with `auto` decided
     settings: Settings
     progress: bool
+    # To compare models: those of one of them, so that all are scored on the very same curves.
+    shared_nodes: Nodes | None = None
+
+    def condenser(self, floor: bool) -> Condenser:
+        """From samples to what a kernel takes."""
+        return make_condenser(self.acquisition, self.model, self.prior, floor, 0, self.shared_nodes)
 
     @property
     def bvals(self) -> np.ndarray:
@@ -41,6 +49,8 @@ class Voxels(NamedTuple):
     status: Any  # (voxels,), bits of Status
     # (P, voxels): the part of `std` from errors that all voxels have in common, if that is known.
     common: Any = None
+    # (voxels,), for a Problem with `shared_nodes`: its logarithm, up to a term that models share.
+    evidence: Any = None
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,8 @@ def _linearise(design: Design, curves: Curves, tissue: Vector, factors: Array) -
     )
     # The other quantities follow the parameters by their slopes.
     values, gradients, fitted = [*tissue], [], symmetric(covariance)
-    if design.model.derived:
-        derived, columns = slopes(lambda x: jnp.stack(design.model.derive(jnp, *x)), tissue)
+    if len(design.model.names) > size + 1:
+        derived, columns = slopes(lambda x: jnp.stack(design.model.following(jnp, x)), tissue)
         values, gradients = [*values, *derived], list(zip(*columns, strict=True))
     gradients.append(tuple(drift))
     for i, gradient in enumerate(gradients):

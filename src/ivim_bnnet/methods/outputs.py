@@ -12,6 +12,7 @@ from ivim_bnnet.numerics import likelihood
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
 from ivim_bnnet.numerics.weighting import Summary
+from ivim_bnnet.physics.priors import quantity_bounds
 from ivim_bnnet.physics.status import Status
 
 Array = jax.Array
@@ -22,10 +23,8 @@ def to_voxels(design: Design, curves: Curves, summary: Summary, posterior: bool)
     covariance = summary.covariance
     std = jnp.stack([jnp.sqrt(row[-1] + 1e-24) for row in covariance])
     pairs = [covariance[j][i] / (std[i] * std[j]) for i, j in combinations(range(len(std)), 2)]
-    # What is derived, like a diffusivity, is never negative. S0 is, in noise about zero.
-    ranges = [(span.low, span.high) for span in design.prior.values()]
-    ranges += [(0, np.inf)] * len(design.model.derived) + [(-np.inf, np.inf)]
-    low, high = np.array(ranges, np.float32).T[..., None]
+    low, high = quantity_bounds(design.model, design.prior)[..., None]
+    low[-1] = -np.inf  # S0 may be negative, in noise about zero
     estimate = _strictly_ordered(design, jnp.clip(summary.estimate, low, high))
     status = status_bits(design, curves, estimate, std, summary.rss, posterior)
     units = jnp.ones_like(std).at[-1].set(curves.scale)
@@ -38,6 +37,7 @@ def to_voxels(design: Design, curves: Curves, summary: Summary, posterior: bool)
         jnp.sqrt(summary.variance) * curves.scale,
         status,
         None if summary.common is None else summary.common * units,
+        summary.evidence,
     )
 
 

@@ -49,7 +49,7 @@ def get_method(name: str) -> Method:
 
 
 _BNNET = "Zhang et al., ISMRM 2023, abstract 3876"
-_POSTERIOR = ("spatial", "noise_map", "floor", "b_scale")
+_POSTERIOR = ("spatial", "noise_map", "floor", "b_scale", "derived")
 _PUBLISHED: dict[str, Any] = {
     "prepare": _from("published"),
     "prior_role": "training",
@@ -95,7 +95,10 @@ for _method in (
         posterior=True,
     ),
     Method(
-        "lsq", _from("lsq"), "bounded non-linear least squares", ("level", "noise_map", "b_scale")
+        "lsq",
+        _from("lsq"),
+        "bounded non-linear least squares",
+        ("level", "noise_map", "b_scale", "derived"),
     ),
     Method(
         "segmented",

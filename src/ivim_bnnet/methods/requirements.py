@@ -43,6 +43,15 @@ def check_protocol(
         _check_determined(fitted, model)
 
 
+def determines(acquisition: Acquisition, model: Model) -> bool:
+    """Whether the default method can fit this model to all of these volumes."""
+    try:
+        check_protocol(acquisition, np.ones(len(acquisition), bool), np.inf, model, Settings())
+    except InputError:
+        return False
+    return True
+
+
 def segment_start(shells: np.ndarray, split_b: float) -> float:
     """The b-value from which the segmented fit takes D. Three shells leave no choice."""
     return min(split_b, max(shells[1], LOW_B / 2)) if shells.size == 3 else split_b

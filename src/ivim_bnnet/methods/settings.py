@@ -1,6 +1,8 @@
 """Every choice that shapes a fit, checked once."""
 
+import math
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
@@ -9,9 +11,12 @@ import numpy as np
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.methods.registry import Method, get_method
+from ivim_bnnet.physics.acquisition import Acquisition
+from ivim_bnnet.physics.derived import get_derived
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import PriorLike
-from ivim_bnnet.physics.protocol import MAX_VOLUMES
+from ivim_bnnet.physics.protocol import JITTER, MAX_VOLUMES
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.voxel_map import VoxelMap
 
@@ -47,6 +52,8 @@ class Settings:
     noise_map: Any = None
     floor: float | None = None
     b_scale: Any = None
+    derived: Any = None  # names of further quantities. They become a tuple
+    adc_b: Any = None  # the two b-values of the ADC; None: the lowest and the highest fitted
 
     def __post_init__(self) -> None:
         method = self.definition
@@ -71,10 +78,38 @@ class Settings:
             self._require("reference", Integral, 0, MAX_VOLUMES - 1)
             if not self._wants("motion"):
                 raise InputError("--reference is a position for motion correction. Add --motion.")
+        self._check_derived()
         self._check_given()
 
+    def _check_derived(self) -> None:
+        names = [self.derived] if isinstance(self.derived, str) else self.derived
+        if not isinstance(names, Iterable | None):
+            raise InputError(f"derived must be a list of names, not {names!r}.")
+        unique = tuple(dict.fromkeys(get_derived(name).name for name in names or ()))
+        object.__setattr__(self, "derived", unique or None)
+        get_model(self.model).adding(unique, None)
+        if self.adc_b is not None:
+            try:
+                low, high = sorted(map(float, self.adc_b))
+            except TypeError, ValueError:
+                low = high = 0
+            if isinstance(self.adc_b, str) or not 0 <= low < high < math.inf:
+                raise InputError(f"adc_b must be two different b-values, not {self.adc_b!r}.")
+            object.__setattr__(self, "adc_b", (low, high))
+
+    def model_for(self, fitted: Acquisition, more: Sequence[str] = ()) -> Model:
+        """The model with the derived quantities, and with those of `more` that it gives."""
+        model, shells = get_model(self.model), fitted.shells.values.tolist()
+        if self.adc_b and self.adc_b[1] > (1 + JITTER) * fitted.bvals.max():
+            raise InputError(
+                f"adc_b reaches {self.adc_b[1]:g}, beyond the highest b-value that is fitted "
+                f"({shells[-1]:g}), where the curve is not known."
+            )
+        names = dict.fromkeys([*filter(model.gives, more), *(self.derived or ())])
+        return model.adding(list(names), self.adc_b or (shells[0], shells[-1]))
+
     def _check_given(self) -> None:
-        for name in (*MAPS, "floor"):
+        for name in (*MAPS, "floor", "derived"):
             if getattr(self, name) is not None and name not in self.definition.reads:
                 option = "--" + name.replace("_", "-")
                 raise InputError(f"The {self.method} method makes no use of {option}.")
@@ -125,4 +160,5 @@ class Settings:
     def in_use(self) -> dict[str, object]:
         """The settings that shape the voxel maps of this method, by name."""
         read = {*_ALWAYS_READ, *self.definition.reads, *(["reference"] if self.motion else [])}
+        read = read | {"adc_b"} if self.derived else read - {"derived"}
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name in read}

@@ -18,10 +18,6 @@ import numpy as np
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.runtime import cache_folder
 
-# XLA would otherwise repeat a cheap computation inside each of its users, which also keeps them
-# from being vectorised. `once(arrays)` returns the arrays, and has them stored.
-once = jax.lax.optimization_barrier
-
 _TILE_FLOATS = 100_000  # under half of a core's second-level cache
 _KEPT = 12  # compiled kernels held in memory. Others are read from the cache folder again
 
@@ -41,6 +37,14 @@ _FUSED = _ELEMENTWISE | {
 
 _started_in: int | None = None  # the process whose threads JAX runs on
 _compiling = threading.Lock()
+
+
+def once[T](arrays: T) -> T:
+    """`arrays`, which XLA is made to store. It would otherwise repeat a cheap computation inside
+    each of its users, which also keeps them from being vectorised. NumPy's need no such help."""
+    leaves = jax.tree.leaves(arrays)
+    eager = all(isinstance(x, np.ndarray) for x in leaves)
+    return arrays if eager else jax.lax.optimization_barrier(arrays)
 
 
 def on_cpu() -> bool:

@@ -24,6 +24,7 @@ class Design:
     prior: Prior = field(metadata={"static": True})
     inputs: Any  # (arguments, nodes)
     coils: Any  # the fields of magnitude.Coils
+    evidence: bool = field(default=False, metadata={"static": True})  # whether that is wanted
 
     @property
     def rows(self) -> int:
@@ -51,12 +52,20 @@ class Condenser:
 
 
 def make_condenser(
-    acquisition: Acquisition, model: Model, prior: Prior, floor: bool = False, rows: int = 0
+    acquisition: Acquisition,
+    model: Model,
+    prior: Prior,
+    floor: bool = False,
+    rows: int = 0,
+    shared: Nodes | None = None,
 ) -> Condenser:
-    """For a resolved prior. The kernels get at least `rows` nodes."""
-    nodes = make_nodes(acquisition, model, prior)
+    """For a resolved prior. The kernels get at least `rows` nodes.
+
+    With the `shared` nodes of a comparison between models, they also give the evidence.
+    """
+    nodes = shared or make_nodes(acquisition, model, prior)
     count = len(nodes.roots)
     # Rounded up with empty nodes, so that many protocols share few kernels.
     padding = max(rows - count, -count % (2 if count <= 32 else 4))
     inputs = np.pad(nodes.inputs, ((0, 0), (0, padding)), mode="edge")
-    return Condenser(nodes, Design(model, prior, inputs, None), floor)
+    return Condenser(nodes, Design(model, prior, inputs, None, shared is not None), floor)

@@ -27,7 +27,7 @@ from ivim_bnnet.numerics.small_matrices import (
     total,
     triangle,
 )
-from ivim_bnnet.numerics.weighting import Weighted, moments, weigh
+from ivim_bnnet.numerics.weighting import Weighted, log_student_peak, moments, weigh
 
 Array = jax.Array
 
@@ -87,10 +87,14 @@ def draw(
     latent, whitening = once((latent, invert_lower(lower)))
     white = [dot(row, [z - c for z, c in zip(latent, centre, strict=True)]) for row in whitening]
     height = functools.reduce(jnp.multiply, [row[-1] for row in whitening])
-    height = once(height / height.max(axis=0))
+    tallest = height.max(axis=0)
+    height = once(height / tallest)
     densities = once(height * (dof / (dof + dot(white, white))) ** ((dof + size) // 2))
     density = once(total(densities) + 1e-37)
-    return weigh(design, curves, latent, 1 / density), latent, densities * (1 / density)
+    draws = weigh(design, curves, latent, 1 / density)
+    if design.evidence:
+        draws = draws.times(jnp.log(len(height) / tallest[:, 0]) - log_student_peak(size, dof))
+    return draws, latent, densities * (1 / density)
 
 
 def adapt(design: Design, curves: Curves, mixture: Mixture, points: Array) -> Mixture:

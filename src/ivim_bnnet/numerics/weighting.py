@@ -11,6 +11,7 @@ from ivim_bnnet.numerics.backend import once
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.numerics.design import Design
 from ivim_bnnet.numerics.intervals import intervals
+from ivim_bnnet.numerics.isotropy import anisotropic, shape_rows
 from ivim_bnnet.numerics.small_matrices import Triangle, triangle
 
 Array = jax.Array
@@ -24,6 +25,11 @@ class Weighted(NamedTuple):
     weights: Array
     fit: likelihood.Match
     least: Array  # (voxels,): the best residual
+    evidence: Any = None  # (voxels,): its logarithm, if the design asks for it
+
+    def times(self, log_factor: Any) -> Weighted:
+        """With the factor that `inverse_density` lacked, which only the evidence needs."""
+        return self._replace(evidence=self.evidence + log_factor)
 
     @property
     def effective(self) -> Array:
@@ -41,6 +47,13 @@ class Summary(NamedTuple):
     variance: Array  # (voxels,): of the noise
     rss: Array  # (voxels,): the best that was found
     common: Any = None  # the part of the std from errors that all voxels have in common
+    evidence: Any = None
+
+
+def log_student_peak(size: int, dof: Any) -> Array:
+    """The logarithm of a standard multivariate Student-t's density at its centre."""
+    lgamma = jax.scipy.special.gammaln
+    return lgamma((dof + size) / 2) - lgamma(dof / 2) - size / 2 * jnp.log(dof * jnp.pi)
 
 
 def random_signs(count: int, curves: Curves) -> list[Array]:
@@ -71,8 +84,11 @@ def weigh(
     fitness = quick.exp(half * quick.log(rss * over_least))
     prior = likelihood.prior_density(design, units) * first * jax.lax.rsqrt(fit.power)
     weights = once(fitness * prior * inverse_density + 1e-37)
-    weights = once(weights * once(1 / weights.sum(axis=-1, keepdims=True)))
-    return Weighted(units, tissue, weights, fit, least[:, 0])
+    total, evidence = weights.sum(axis=-1, keepdims=True), None
+    if design.evidence:
+        evidence = jnp.log(total / weights.shape[-1]) + half * jnp.log(least / curves.rest)
+        evidence = evidence[:, 0] - likelihood.log_prior_integral(design)
+    return Weighted(units, tissue, once(weights * once(1 / total)), fit, least[:, 0], evidence)
 
 
 def moments(values: Sequence[Array], weights: Array) -> tuple[list[Array], list[list[Array]]]:
@@ -91,22 +107,27 @@ def summarise(
     fit, weights, curves = draws.fit, draws.weights, curves.for_draws()
     per_sample = once(1 / curves.freedom)
     variance = fit.rss * per_sample
-    # Given the tissue, S0 is a Student-t. Fisher's expansion turns normal points into that.
-    n, n2 = s0_points, s0_points**2
-    terms = once((n * (n2 + 1) / 4, n * (5 * n2**2 + 16 * n2 + 3) / 96))
-    student = n + per_sample * (terms[0] + per_sample * terms[1])
-    s0 = fit.s0 + student * jnp.sqrt(variance / fit.power)
-    values = [*draws.tissue, *once([*design.model.derive(jnp, *draws.tissue), s0])]
+    s0 = fit.s0 + likelihood.student(s0_points, per_sample) * jnp.sqrt(variance / fit.power)
+    tissue, units = list(draws.tissue), list(draws.units)
+    if rows := shape_rows(design):
+        keep = once(anisotropic(jnp, design, [tissue[i] for i in rows], weights))
+        for i, span in ((i, [*design.prior.values()][i]) for i in rows):
+            tissue[i] *= keep
+            units[i] = (tissue[i] - span.low) / (span.high - span.low)
+    values = [*tissue, *once([*design.model.following(jnp, tissue), s0])]
     mean, covariance = moments(values, weights)
-    ends = intervals([*draws.units, *values[design.size :]], weights, level)
+    ends = intervals([*units, *values[design.size :]], weights, level)
     in_ranges = likelihood.tissue_at(design, list(jnp.clip(ends[: design.size], 0, 1)))
     low, high = jnp.stack([*in_ranges, *ends[design.size :]], axis=1)
     estimate = jnp.stack(mean)
     low, high = jnp.minimum(low, estimate), jnp.maximum(high, estimate)
-    common = jnp.zeros_like(estimate)
+    common, evidence = jnp.zeros_like(estimate), draws.evidence
     for error in curves.shifts:
         # The mean follows an error by its covariance with the likelihood's slope along that.
-        slope = once(weights * likelihood.inner(fit.residual, once(curves.gain * error)) / variance)
+        score = likelihood.inner(fit.residual, once(curves.gain * error)) / variance
+        slope = once(weights * score)
+        if design.evidence:
+            evidence += _allowing_for(curves, error, score, weights, variance)
         shift = quick.sums([slope * (x - m[:, None]) for x, m in zip(values, mean, strict=True)])
         covariance = jax.tree.map(jnp.add, covariance, _outer(shift))
         common += jnp.stack(shift) ** 2
@@ -115,7 +136,21 @@ def summarise(
         low = estimate - jnp.sqrt((estimate - low) ** 2 + reach)
         high = estimate + jnp.sqrt((high - estimate) ** 2 + reach)
     variance = once((weights * variance).sum(axis=-1))
-    return Summary(estimate, covariance, low, high, variance, draws.least, jnp.sqrt(common))
+    return Summary(
+        estimate, covariance, low, high, variance, draws.least, jnp.sqrt(common), evidence
+    )
+
+
+def _allowing_for(
+    curves: Curves, error: Array, score: Array, weights: Array, variance: Array
+) -> Array:
+    """What integrating a common error out adds to the evidence's logarithm, to second order."""
+    shift, values = curves.gain * error, curves.gain * curves.means
+    along = likelihood.inner(shift, values) ** 2 / likelihood.inner(values, values)  # S0 takes it
+    (slope,), ((spread,),) = moments([score], weights)
+    size = (weights * (likelihood.inner(shift, shift) - along) / variance).sum(axis=-1)
+    curvature = 1 + jnp.maximum(size - spread, 0)
+    return (slope**2 / curvature - jnp.log(curvature)) / 2
 
 
 def _outer(vector: Sequence[Array]) -> Triangle:

@@ -172,4 +172,5 @@ def _column(name: str, given: ArrayLike | None, volumes: int) -> np.ndarray | No
             f"The {column.words} must be from {column.low:g} to {column.high:g}{column.unit}, "
             f"not {wrong[0]:g}."
         )
-    return values
+    # Scanners state one average even for a trace image, so it says no more than silence does.
+    return None if name == "averages" and (values == 1).all() else values

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
+from ivim_bnnet.physics.derived import Derived, Tissue, get_derived
 from ivim_bnnet.physics.ranges import Range
 
 
@@ -76,12 +77,17 @@ class Model:
     derive: Callable[..., Sequence[Any]] = _nothing
     # Further maps from the estimates, such as a direction: (..., components) by name.
     vectors: Callable[..., dict[str, np.ndarray]] | None = None
+    zero_if_isotropic: tuple[str, ...] = ()  # together, they have a probability of being just 0
+    # From `adding`: what was asked for beyond `derived`, and the two b-values of the ADC.
+    added: tuple[Derived, ...] = ()
+    adc_b: tuple[float, float] | None = None
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
         """The parameters, what is derived from them, and S0."""
         fitted = (Quantity(p.name, p.label, p.unit, p.role) for p in self.parameters)
-        return (*fitted, *self.derived, S0)
+        added = (Quantity(q.name, q.label, q.unit) for q in self.added)
+        return (*fitted, *self.derived, *added, S0)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -140,8 +146,38 @@ class Model:
 
     def complete(self, tissue: Mapping[str, Any]) -> dict[str, Any]:
         """`tissue` with the quantities that are derived from it."""
-        values = self.derive(np, *(tissue[p.name] for p in self.parameters))
-        return {**tissue, **{q.name: x for q, x in zip(self.derived, values, strict=True)}}
+        values = self.following(np, [tissue[p.name] for p in self.parameters])
+        return {**tissue, **dict(zip(self.names[len(self.parameters) : -1], values, strict=True))}
+
+    def following(self, xp: Any, tissue: Sequence[Any]) -> list[Any]:
+        """The quantities between the parameters and S0, from one array for each parameter."""
+        given = Tissue(zip(self.names, tissue, strict=False))
+        given.update(zip((q.name for q in self.derived), self.derive(xp, *tissue), strict=True))
+        own = list(given.values())[len(tissue) :]
+        # Other columns have no value that goes with any b, so those models have no one curve.
+        if set(self.columns) <= {"bvecs"}:
+            no_direction = [0.0] * 3 * len(self.columns)
+            given.signal = lambda b: self.unit_signal(xp, [b, *no_direction], tissue)
+        if self.adc_b:
+            given.adc_b = self.adc_b
+        return [*own, *(quantity.function(xp, given) for quantity in self.added)]
+
+    def gives(self, name: str) -> bool:
+        """Whether the model has what this derived quantity needs, and not the quantity itself."""
+        trial = replace(self, added=(get_derived(name),), adc_b=(0.0, self.max_b))
+        try:
+            trial.following(np, [np.float64(p.typical) for p in self.parameters])
+        except KeyError, AttributeError:
+            return False
+        return name not in replace(self, added=()).names
+
+    def adding(self, names: Sequence[str], adc_b: tuple[float, float] | None) -> Model:
+        """With these derived quantities, and no others than its own."""
+        if lacking := [name for name in names if not self.gives(name)]:
+            raise InputError(f"The {self.name} model does not give {' or '.join(lacking)}.")
+        # Each pair of b-values has a kernel of its own, so f·D* goes without them.
+        needed = adc_b if set(names) - {"fDstar"} else None
+        return replace(self, added=tuple(map(get_derived, names)), adc_b=needed)
 
     def ordered(self, tissue: Any) -> Any:
         """Where the compartments of `tissue`, one array per parameter, are in order."""

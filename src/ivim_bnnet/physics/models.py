@@ -6,6 +6,7 @@ from typing import Any
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics import tensor
+from ivim_bnnet.physics.derived import DERIVED
 from ivim_bnnet.physics.model import Model, Parameter, Quantity, Role
 from ivim_bnnet.physics.ranges import Range
 
@@ -25,7 +26,7 @@ K = Parameter("K", "K", "", Range(0.0, 3.0, taper=1), 0.8, 10.0)
 T2 = Parameter("T2", "T2", "ms", _bell(15.0, 300.0), 60.0, 5000.0)
 T2_BLOOD = Parameter("T2blood", "T2 of blood", "ms", _bell(30.0, 400.0), 120.0, 5000.0)
 VD = Parameter("vd", "vd", "mm/s", _bell(0.2, 10.0), 1.5, 100.0, Role.PERFUSION)
-BLOOD_D = 1.75e-3  # mm²/s
+BLOOD_D, WATER_D = 1.75e-3, 3e-3  # mm²/s, at body temperature
 # The range holds an FA of 0.9 in any direction.
 _SHAPE = Range(-2.5, 2.5, rise=8, taper=8)
 _HALF = replace(F, broad=Range(0.0, 0.5, taper=1), typical=0.12)
@@ -53,6 +54,10 @@ def _triexp(xp: Any, b: Any, d: Any, f: Any, dstar: Any, f2: Any, dstar2: Any) -
     return (1 - f - f2) * xp.exp(-b * d) + f * xp.exp(-b * dstar) + f2 * xp.exp(-b * dstar2)
 
 
+def _freewater(xp: Any, b: Any, d: Any, f: Any, dstar: Any, fw: Any) -> Any:
+    return _triexp(xp, b, d, f, dstar, fw, WATER_D)
+
+
 def _t2(xp: Any, b: Any, te: Any, d: Any, f: Any, dstar: Any, r2: Any, r2_blood: Any) -> Any:
     return (1 - f) * xp.exp(-b * d - te * r2) + f * xp.exp(-b * dstar - te * r2_blood)
 
@@ -67,7 +72,7 @@ def _tensor(xp: Any, b: Any, x: Any, y: Any, z: Any, f: Any, dstar: Any, *elemen
 
 MODELS: dict[str, Model] = {}
 # An equation may be a lambda, so a model travels to another process by its name.
-copyreg.pickle(Model, lambda model: (get_model, (model.name,)))
+copyreg.pickle(Model, lambda m: (_by_name, (m.name, [q.name for q in m.added], m.adc_b)))
 
 
 def register_model(model: Model) -> None:
@@ -80,6 +85,17 @@ def get_model(name: str) -> Model:
     if not isinstance(name, str) or name not in MODELS:
         raise InputError(f"Unknown model {name!r}. Choose from: {', '.join(MODELS)}.")
     return MODELS[name]
+
+
+def quantity_of(model: str, name: str) -> Quantity:
+    """One of the model's own or a derived one. Of one that is not registered, only the name."""
+    derived = (Quantity(q.name, q.label, q.unit) for q in DERIVED.values())
+    known = (q for q in (*get_model(model).quantities, *derived) if q.name == name)
+    return next(known, Quantity(name, name, ""))
+
+
+def _by_name(name: str, added: list[str], adc_b: tuple[float, float] | None) -> Model:
+    return get_model(name).adding(added, adc_b)
 
 
 for _model in (
@@ -112,6 +128,18 @@ for _model in (
         ),
         _triexp,
         ascending=("D", "Dstar", "Dstar2"),
+    ),
+    Model(
+        "freewater",
+        "S0·[(1 − f − fw)·exp(−b·D) + f·exp(−b·D*) + fw·exp(−b·0.003)]",
+        (
+            D,
+            replace(_HALF, broad=replace(F.broad, high=0.5)),
+            DSTAR,
+            Parameter("fw", "fw", "fraction", Range(0.0, 0.5), 0.15, 1.0),
+        ),
+        _freewater,
+        ascending=("D", "Dstar"),
     ),
     Model(
         "t2",
@@ -149,6 +177,7 @@ for _model in (
         ),
         derive=lambda xp, d, f, dstar, *shape: tensor.invariants(xp, d, *shape),
         vectors=lambda d, f, dstar, *shape: {"direction": tensor.main_direction(*shape)},
+        zero_if_isotropic=("A1", "A2", "A3", "A4", "A5"),
     ),
 ):
     register_model(_model)

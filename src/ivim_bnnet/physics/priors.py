@@ -1,5 +1,6 @@
 """Priors: what each parameter may be before the data are seen. Also the classical fits' bounds."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -92,6 +93,14 @@ def draw_units(model: Model, prior: Prior, count: int, rng: np.random.Generator)
     return units
 
 
+@functools.lru_cache(16)
+def log_mass(model: Model, prior: Prior) -> float:
+    """The logarithm of the share of the ranges' product in which the rates are in order."""
+    rng = np.random.default_rng(0)
+    units = np.array([rng.beta(*span.beta, 4096) for span in prior.values()])
+    return float(np.log(np.mean(model.ordered(values_at(prior, units)))))
+
+
 def values_at(prior: Prior, units: np.ndarray) -> list[np.ndarray]:
     """The parameters at points of the unit cube, (parameters, ...)."""
     return [span.value(np, unit) for span, unit in zip(prior.values(), units, strict=True)]
@@ -102,6 +111,6 @@ def quantity_bounds(model: Model, prior: Prior) -> np.ndarray:
     ends = [(span.low, span.high) for span in prior.values()]
     draws = values_at(prior, draw_units(model, prior, 4096, np.random.default_rng(0)))
     # A derived quantity declares no range. The prior shows whether it is a size or a share.
-    for values in model.derive(np, *draws):
+    for values in model.following(np, draws):
         ends.append((0 if values.min() >= 0 else -np.inf, 1 if 0.5 < values.max() <= 1 else np.inf))
     return np.array([*ends, (0, np.inf)], np.float32).T

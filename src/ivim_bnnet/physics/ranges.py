@@ -53,3 +53,9 @@ class Range:
     def beta(self) -> tuple[int, int]:
         """The shape parameters of the Beta distribution on the unit interval."""
         return self.rise + 1, self.taper + 1
+
+    def density(self, value: float) -> float:
+        """At a value inside a range that is not logarithmic."""
+        position, (a, b) = (value - self.low) / (self.high - self.low), self.beta
+        shape = position**self.rise * (1 - position) ** self.taper * a * math.comb(a + b - 1, a)
+        return (1 - self.at_low) * shape / (self.high - self.low)

@@ -10,6 +10,7 @@ from ivim_bnnet.analysis.caveats import Caveat, caveats
 from ivim_bnnet.analysis.narrative import nouns, volume_numbers
 from ivim_bnnet.analysis.regions.table import RegionTable
 from ivim_bnnet.formatting import number, percent
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.report.charts import Chart, ticks_around
 from ivim_bnnet.report.quantities import Shown, quantities
@@ -54,12 +55,12 @@ class Curve:
         return self.kept < _MOSTLY
 
 
-def region_values(fit: FitData, rows: list[dict]) -> list[CurveValue]:
+def region_values(model: Model, rows: list[dict]) -> list[CurveValue]:
     """From the rows of one region."""
     by_name = {row["parameter"]: row for row in rows}
     return [
         CurveValue(q, *q.show_parts(row["estimate"], row["low"], row["high"]), row["note"])
-        for q in quantities(fit.model)
+        for q in quantities(model)
         for row in [by_name[q.name]]
     ]
 
@@ -81,7 +82,8 @@ def voxel_values(fit: FitData, at: tuple) -> list[list[CurveValue]]:
 
 def region_curve(fit: FitData, series: ChartSeries, table: RegionTable, region: str) -> Curve:
     """The pooled signal of a region, and its fit."""
-    pooled, names = table.pooled[region], fit.model.names
+    pooled = table.pooled[region]
+    names = pooled.model.names
     steps = 1e-4 * np.abs(np.nan_to_num(pooled.estimate)) + 1e-9
     points = pooled.estimate + steps * np.eye(len(names) + 1, len(names), -1)
     values = dict(zip(names, points.T, strict=True))

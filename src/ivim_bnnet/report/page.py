@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
@@ -13,12 +13,16 @@ from numpy.typing import ArrayLike
 
 from ivim_bnnet.analysis.caveats import Caveat, caveats, status_words
 from ivim_bnnet.analysis.narrative import nouns
+from ivim_bnnet.analysis.regions.models import ModelTable
+from ivim_bnnet.analysis.regions.posterior import region_model
+from ivim_bnnet.analysis.regions.spectrum import Spectrum
 from ivim_bnnet.analysis.regions.table import RegionTable
 from ivim_bnnet.analysis.verdict import summarise
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.regions import Coordinates
 from ivim_bnnet.report import curves, residuals
 from ivim_bnnet.report import volumes as by_volume
+from ivim_bnnet.report.models import model_cards, spectrum_chart
 from ivim_bnnet.report.probe.store import make_store
 from ivim_bnnet.report.provenance import methods_paragraph, settings_table
 from ivim_bnnet.report.quantities import quantities
@@ -45,6 +49,8 @@ def write_report(
     excluded: Sequence[int] | None = None,
     summary: dict[str, Any] | None = None,
     overview: str | None = None,
+    models: ModelTable | None = None,
+    spectra: Mapping[str, Spectrum] | None = None,
 ) -> None:
     """Write the report of a fit to an image, or to a table of curves called `names`.
 
@@ -52,6 +58,7 @@ def write_report(
     file; like `names`, they default to the scan's. `excluded` are the volumes that were taken out,
     by default the gaps in those numbers. `summary` saves computing `summarise(fit, warnings)`
     again. `overview` is the relative path of a study's overview, to link back to.
+    `models` defaults to a comparison of all models in those regions.
     """
     if not 1 <= fit.status.ndim <= 3:
         raise InputError(
@@ -108,6 +115,9 @@ def write_report(
         curve_count=len(regions.pooled) if regions else fit.status.size,
         curve_rows=curve_rows,
         regions=region_rows,
+        region_quantities=quantities(region_model(fit)),
+        models=model_cards(regions, models, most) if regions else [],
+        spectra=[(name, spectrum_chart(x)) for name, x in islice((spectra or {}).items(), most)],
         region_count=len({row["region"] for row in regions or ()}),
         dropouts=by_volume.dropout_rows(fit, pooled),
         volume_charts=by_volume.volume_charts(fit),
@@ -135,7 +145,7 @@ def _gaps(fit: FitData, volumes: ArrayLike | None) -> list[int]:
 def _region_rows(fit: FitData, regions: RegionTable | None) -> list[dict[str, Any]]:
     groups = ((name, list(rows)) for name, rows in groupby(regions or (), lambda x: x["region"]))
     return [
-        {"name": name, "first": rows[0], "numbers": curves.region_values(fit, rows)}
+        {"name": name, "first": rows[0], "numbers": curves.region_values(region_model(fit), rows)}
         for name, rows in islice(groups, MAX_TABLE_ROWS)
     ]
 

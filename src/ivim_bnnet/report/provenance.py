@@ -42,7 +42,8 @@ def methods_paragraph(fit: FitData, regions: bool, excluded: Sequence[int] = ())
         shared = " that include errors shared by neighbouring voxels" * measured
         sentences.append(
             "Region values are posterior means from the mean signal of each region's samples that "
-            f"were kept, with {fit.settings.level * 100:g}% credible intervals{shared}."
+            f"were kept, with {fit.settings.level * 100:g}% credible intervals{shared}. "
+            "Signal models were compared in each region by their marginal likelihoods."
         )
     return " ".join(sentences)
 

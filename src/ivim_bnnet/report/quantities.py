@@ -7,7 +7,7 @@ import numpy as np
 
 from ivim_bnnet.formatting import number
 from ivim_bnnet.physics import model as physics
-from ivim_bnnet.physics.models import MODELS
+from ivim_bnnet.physics.models import MODELS, quantity_of
 
 
 class Shown(NamedTuple):
@@ -59,8 +59,8 @@ def quantities(model: physics.Model) -> list[Shown]:
 
 def quantity(name: str) -> Shown:
     """The quantity of that name in the first model that has one."""
-    known = (q for model in MODELS.values() for q in model.quantities if q.name == name)
-    return _for_reader(next(known, physics.Quantity(name, name, "")))
+    having = (model.name for model in MODELS.values() if name in model.names)
+    return _for_reader(quantity_of(next(having, "biexp"), name))
 
 
 def _for_reader(q: physics.Quantity) -> Shown:

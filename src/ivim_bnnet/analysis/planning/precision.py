@@ -48,7 +48,7 @@ def protocol_precision(
         total[unseen] = total[:, unseen] = 0
 
     def quantities(*unknowns: np.ndarray) -> np.ndarray:
-        return np.array([*unknowns[:-1], *definition.derive(np, *unknowns[:-1]), unknowns[-1]])
+        return np.array([*unknowns[:-1], *definition.following(np, unknowns[:-1]), unknowns[-1]])
 
     inverse, scale = _balanced_inverse(total)
     slopes = _slopes(quantities, np.append(values, [[1]], axis=1))[1][:, 0] / scale

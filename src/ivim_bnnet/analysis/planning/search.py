@@ -36,13 +36,15 @@ def optimise_protocol(
     noise: str = "rician",
     max_b: float | None = None,
     among: Acquisition | None = None,
+    averaged_as: Acquisition | None = None,
 ) -> Any:
     """`volumes` rising b-values, repeats included, up to `max_b` or the model's limit.
 
     They minimise the sum of the tissue parameters' relative standard deviations, in the geometric
     mean over each given tissue and its neighbours. With `among`, the volumes are chosen from that
     Acquisition's, and one is returned. Models that read more than b need it, since the scanner
-    decides which echo times and flow weightings go with a b-value.
+    decides which echo times and flow weightings go with a b-value. A volume has the averages of
+    the nearest b-value in `averaged_as` or `among`, and the best protocol for its time is chosen.
     """
     definition = get_model(model)
     if definition.named(Role.INTERNAL):
@@ -63,6 +65,11 @@ def optimise_protocol(
             f"The highest b-value must be from {LOW_B:g} to {_CANDIDATES[-1]:g}, not {limit!r}."
         )
     candidates = _candidates(definition, among, limit)
+    averaging = averaged_as if among is None else Acquisition.of(among)
+    if averaging is not None and averaging.averages is not None:
+        nearest = np.abs(candidates.bvals[:, None] - averaging.bvals).argmin(axis=1)
+        candidates = Acquisition(**candidates.columns, averages=averaging.averages[nearest])
+    times = np.ones(len(candidates)) if candidates.averages is None else candidates.averages
     given = [tissue] if tissue is None or isinstance(tissue, Mapping) else list(tissue) or [None]
     tissues = np.concatenate([_neighbours(definition, each) for each in given])
     if among is not None:
@@ -75,10 +82,10 @@ def optimise_protocol(
     results = []
     for _ in range(_RESTARTS):
         start = np.bincount(np.resize(rng.permutation(len(each)), volumes), minlength=len(each))
-        results.append(_exchange(each, tissues, start))
+        results.append(_exchange(each, times, tissues, start))
     counts = min(results, key=lambda result: result[0])[1]
     chosen = candidates[np.repeat(np.arange(len(each)), counts)]
-    return chosen.bvals.copy() if among is None else chosen
+    return chosen.bvals.copy() if averaging is None else chosen
 
 
 def _candidates(model: Model, among: Acquisition | None, limit: float) -> Acquisition:
@@ -115,13 +122,13 @@ def _neighbours(model: Model, tissue: Tissue | None) -> np.ndarray:
 
 
 def _exchange(
-    each: np.ndarray, tissues: np.ndarray, counts: np.ndarray
+    each: np.ndarray, times: np.ndarray, tissues: np.ndarray, counts: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Move volumes between candidates, many at first and then one, for as long as that helps."""
 
     def cost(options: np.ndarray) -> np.ndarray:
         relative = np.sqrt(variances(np.tensordot(options, each, 1)))[..., :-1] / tissues
-        return np.log(relative.sum(axis=-1)).mean(axis=-1)
+        return np.log(relative.sum(axis=-1)).mean(axis=-1) + np.log(options @ times) / 2
 
     one = np.eye(len(counts), dtype=int)
     best, size = cost(counts), int(counts.max())

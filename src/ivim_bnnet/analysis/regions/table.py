@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,21 +10,33 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ivim_bnnet.analysis.caveats import ends_at_bounds
+from ivim_bnnet.analysis.regions.models import (
+    Better,
+    ModelTable,
+    advice,
+    better_models,
+    model_table,
+    models_for,
+)
 from ivim_bnnet.analysis.regions.posterior import (
     Pooled,
+    RegionCurves,
     can_measure_noise,
-    fit_pooled,
+    region_model,
     region_prior,
 )
 from ivim_bnnet.errors import InputError, InputWarning
+from ivim_bnnet.formatting import plain_unit
 from ivim_bnnet.methods.flags import at_bound, vague
+from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.regions import Coordinates, Regions
 from ivim_bnnet.result import FitData
 
-__all__ = ["RegionTable", "Regions", "region_difference", "region_table"]
+__all__ = ["RegionTable", "Regions", "compare_models", "region_difference", "region_table"]
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
+type RegionsLike = Regions | Mapping[str, ArrayLike] | ArrayLike
 
 _NOT_FITTED = int(Status.OUTSIDE_MASK | Status.INVALID)
 
@@ -37,6 +49,7 @@ class RegionTable:
     warnings: tuple[str, ...] = ()
     pooled: dict[str, Pooled] = field(default_factory=dict)  # of the regions that have voxels
     regions: Regions | None = None
+    curves: RegionCurves | None = None  # of those in `pooled`
 
     def __getitem__(self, key: tuple[str | int, str]) -> Row:
         region, parameter = key
@@ -63,31 +76,31 @@ class RegionTable:
 
 def region_table(
     fit: FitData,
-    regions: Regions | Mapping[str, ArrayLike] | ArrayLike,
+    regions: RegionsLike,
     names: Mapping[int, str] | None = None,
 ) -> RegionTable:
     """The table of `regions.csv`. `regions` is an array of labels, or masks by name.
 
     `names` gives labels their names. docs/regions.md describes the columns.
     """
-    if isinstance(regions, Mapping):
-        regions = Regions.from_masks(regions.items())
-    elif not isinstance(regions, Regions):
-        regions = Regions.from_labels(regions, names)
-    shape = fit.status.shape
-    if not shape or regions.shape not in (shape, (*shape, 1)):
-        raise InputError(f"The regions have shape {regions.shape}, but the fit's maps are {shape}.")
-
-    fitted = {}
-    for name, at in regions.members.items():
-        keep = fit.status[at[: len(shape)]] & _NOT_FITTED == 0
-        fitted[name] = tuple(axis[keep] for axis in at[: len(shape)])
+    regions, fitted = fitted_voxels(fit, regions, names)
     filled = {name: at for name, at in fitted.items() if at[0].size}
-    pooled = dict(zip(filled, fit_pooled(fit, list(filled.values())), strict=True))
+    curves, own, model = None, fit.model.name, region_model(fit)
+    pooled: dict[str, Pooled] = {}
+    better: dict[str, Better] = {}
+    if filled:
+        curves, order = RegionCurves(fit, list(filled.values())), list(filled)
+        found = [each[own] for each in curves.under([own], range(len(order)))]
+        pooled = dict(zip(order, found, strict=True))
+        for i, rival in better_models(curves, found).items():
+            if not _silent(fit.status[filled[order[i]]]):
+                better[order[i]] = rival
     rows = [
         row
         for name, at in fitted.items()
-        for row in _rows(fit, name, at, regions.members[name][0].size, pooled.get(name))
+        for row in _rows(
+            fit, model, name, at, regions.members[name][0].size, pooled.get(name), better.get(name)
+        )
     ]
     notes = list(regions.warnings)
     if empty := [name for name in fitted if name not in filled]:
@@ -98,18 +111,65 @@ def region_table(
             "The scan has no more volumes than the fit has parameters, so its noise cannot be "
             "measured: the regions have no interval, and their noise floor is not removed."
         )
-    return RegionTable(rows, tuple(notes), pooled, regions)
+    return RegionTable(rows, (*notes, *advice(better, own)), pooled, regions, curves)
+
+
+def fitted_voxels(
+    fit: FitData, regions: RegionsLike, names: Mapping[int, str] | None
+) -> tuple[Regions, dict[str, Coordinates]]:
+    """The regions as they were drawn, and the voxels of each that were fitted."""
+    if isinstance(regions, Mapping):
+        regions = Regions.from_masks(regions.items())
+    elif not isinstance(regions, Regions):
+        regions = Regions.from_labels(regions, names)
+    shape = fit.status.shape
+    if not shape or regions.shape not in (shape, (*shape, 1)):
+        raise InputError(f"The regions have shape {regions.shape}, but the fit's maps are {shape}.")
+    fitted = {}
+    for name, at in regions.members.items():
+        keep = fit.status[at[: len(shape)]] & _NOT_FITTED == 0
+        fitted[name] = tuple(axis[keep] for axis in at[: len(shape)])
+    return regions, fitted
+
+
+def compare_models(
+    fit: FitData,
+    regions: RegionsLike,
+    names: Mapping[int, str] | None = None,
+    models: Sequence[str] | None = None,
+) -> ModelTable:
+    """The table of `models.csv`: each model's probability in each region, and its values there.
+
+    `regions` and `names` are as for `region_table`. `models` defaults to all that the acquisition
+    can determine. docs/models.md describes the columns.
+    """
+    chosen = models_for(fit.samples.acquisition, fit.model, models)
+    filled = {name: at for name, at in fitted_voxels(fit, regions, names)[1].items() if at[0].size}
+    if not filled:
+        raise InputError("The regions hold no fitted voxel.")
+    return model_table(RegionCurves(fit, list(filled.values())), list(filled), chosen)
+
+
+def _silent(status: np.ndarray) -> bool:
+    return bool(np.mean(status & int(Status.NO_SIGNAL) != 0) > 0.5)
 
 
 def _rows(
-    fit: FitData, name: str, at: Coordinates, drawn: int, pooled: Pooled | None
+    fit: FitData,
+    model: Model,
+    name: str,
+    at: Coordinates,
+    drawn: int,
+    pooled: Pooled | None,
+    better: Better | None,
 ) -> Iterator[Row]:
     status = fit.status[at]
-    # Plain ASCII, since Excel does not take a CSV for UTF-8.
-    units = {p.name: p.unit.replace("²", "^2") for p in fit.model.quantities}
-    for parameter, *_ in fit.model.shown:
-        i = fit.model.names.index(parameter)
-        values = fit.estimate[parameter][at]
+    # Without maps of their own, derived quantities are those of each voxel's estimates.
+    maps = {name: values[at] for name, values in fit.estimate.items()}
+    with np.errstate(all="ignore"):
+        maps = model.complete(maps) | maps
+    for parameter, _, unit, _ in model.shown:
+        values = maps[parameter]
         values = values[np.isfinite(values)]
         q1 = median = q3 = estimate = low = high = math.nan
         if pooled is None:
@@ -118,12 +178,13 @@ def _rows(
             note = "not measured by this protocol"
         else:
             q1, median, q3 = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
-            estimate, low, high = (float(x[i]) for x in (pooled.estimate, pooled.low, pooled.high))
-            note = _note(fit, status, pooled, i)
+            estimate, low, high = pooled[parameter]
+            notes = _note(fit, status, pooled, parameter), better and better.note(parameter)
+            note = "; ".join(filter(None, notes))
         yield {
             "region": name,
             "parameter": parameter,
-            "unit": units[parameter],
+            "unit": plain_unit(unit),
             "voxels": status.size,
             "median": median,
             "q1": q1,
@@ -139,12 +200,13 @@ def _rows(
         }
 
 
-def _note(fit: FitData, status: np.ndarray, pooled: Pooled, i: int) -> str:
-    if np.mean(status & int(Status.NO_SIGNAL) != 0) > 0.5:
+def _note(fit: FitData, status: np.ndarray, pooled: Pooled, name: str) -> str:
+    i = pooled.model.names.index(name)
+    if _silent(status):
         return "most voxels have no signal"
     if math.isnan(pooled.low[i]):
         return "too few volumes for an interval"
-    name, value, std = fit.model.names[i], pooled.estimate[i], pooled.std[i]
+    value, std = pooled.estimate[i], pooled.std[i]
     if (span := region_prior(fit).get(name)) is None:
         return ""
     if span.log and std > vague(span) * value:

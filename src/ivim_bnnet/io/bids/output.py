@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.formatting import plain_unit
 from ivim_bnnet.io.bids.layout import BidsFile
 from ivim_bnnet.io.folder import check_writable, claimed, read_json, real, staged, write_json
 from ivim_bnnet.io.record import Record
 from ivim_bnnet.io.results import CORRECTED, KINDS, RECORD, Rename
 from ivim_bnnet.physics.model import S0
+from ivim_bnnet.physics.models import MODELS
 from ivim_bnnet.result import FitData
 
 PROGRAM = "ivim-bnnet"
@@ -20,6 +22,7 @@ DESCRIPTION = "dataset_description.json"
 _NOT_BIDS = (
     *("group.*", "repeatability.csv", "contrasts.csv"),
     *("*_fit.json", "*_regions.csv", "*_report.html", "*_error.json", "*.npy"),
+    *("*_models.csv", "*_spectrum.csv"),
     *("*_dwi.cval", "*_dwi.te", "*_dwi.averages"),
 )
 
@@ -134,7 +137,7 @@ def _parameter_maps(fit: FitData, record: Record) -> dict[str, dict[str, Any]]:
     return {
         quantity.name + end: {
             "Description": f"{_KINDS[kind]} of {quantity.label}",
-            "Units": units.get(quantity.unit, quantity.unit.replace("²", "^2")),
+            "Units": units.get(quantity.unit, plain_unit(quantity.unit)),
             **(interval if kind in ("low", "high") else {}),
         }
         for quantity in fit.model.quantities
@@ -147,6 +150,13 @@ def _other_maps(fit: FitData) -> dict[str, dict[str, Any]]:
     components = {"OrientationEncoding": {"Type": "3vector", "Reference": "xyz"}}
     return {
         **{name: {"Description": f"The fitted {name}", **components} for name in fit.vectors},
+        **{
+            f"probability_{name}": {
+                "Description": f"The probability of the {name} model",
+                "Units": "1",
+            }
+            for name in MODELS
+        },
         CORRECTED: {"Description": "The volumes as they were fitted; NaN where left out"},
         "kept": {"Description": "The share of a voxel's samples that count", "Units": "1"},
         "sigma": {"Description": "Noise level", "Units": "arbitrary"},

@@ -144,7 +144,7 @@ def _mapping(
 
 
 def _quantity_code(model: Model, quantity: Quantity) -> Code:
-    if quantity.role is Role.DIFFUSION and len(model.parameters) == 1:
+    if quantity.name == "ADC" or (quantity.role is Role.DIFFUSION and len(model.parameters) == 1):
         return codes.DCM.ApparentDiffusionCoefficient
     # Of two fast compartments, the standard's codes go to the first.
     first = quantity.role is Role.OTHER or quantity.name in model.named(quantity.role)[:1]

@@ -28,7 +28,12 @@ from ivim_bnnet.physics.priors import Prior, resolve_prior
 Array = jax.Array
 _LEARNING_RATE, _BATCH, _MASKS = 4e-3, 256, 2
 # Steps and priors: more for the model that most fits use, and for those with the longest ridges.
-_EFFORT = {"biexp": (100_000, 12), "kurtosis": (200_000, 3), "triexp": (300_000, 3)}
+_EFFORT = {
+    "biexp": (100_000, 12),
+    "freewater": (100_000, 3),
+    "kurtosis": (200_000, 3),
+    "triexp": (300_000, 3),
+}
 _STRIDE = 500  # steps between updates of the progress bar
 
 

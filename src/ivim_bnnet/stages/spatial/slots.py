@@ -144,7 +144,9 @@ class Slots:
         moved = np.clip(old.estimate + unit * shift, self.lowest, self.highest)
         new.estimate[others] = moved[others]
         new.std[others] = (old.std * ratio)[others]
-        new.low[others] = (moved + ratio * (old.low - old.estimate))[others]
+        # An interval that reached a bound, such as no anisotropy at all, still does.
+        low = np.where(old.low > self.lowest, moved + ratio * (old.low - old.estimate), old.low)
+        new.low[others] = low[others]
         new.high[others] = (moved + ratio * (old.high - old.estimate))[others]
         return np.moveaxis(covariance, 0, -1) / (ratio * ratio[:, None])
 

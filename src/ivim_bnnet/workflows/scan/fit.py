@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from ivim_bnnet.analysis.model_maps import model_probabilities
+from ivim_bnnet.analysis.regions.models import ModelTable, model_table, models_for
+from ivim_bnnet.analysis.regions.spectrum import Spectrum, check_spectrum, spectra, spectrum_rows
 from ivim_bnnet.analysis.regions.table import RegionTable, region_table
 from ivim_bnnet.analysis.verdict import summarise
 from ivim_bnnet.errors import InputError, InputWarning
@@ -21,7 +24,14 @@ from ivim_bnnet.estimator import Estimator
 from ivim_bnnet.fit import Fit
 from ivim_bnnet.io.folder import check_output, files_in, staged
 from ivim_bnnet.io.record import Record, make_record, write_record
-from ivim_bnnet.io.results import RECORD, Rename, checksums, write_corrected, write_maps
+from ivim_bnnet.io.results import (
+    RECORD,
+    Rename,
+    checksums,
+    write_corrected,
+    write_maps,
+    write_probabilities,
+)
 from ivim_bnnet.io.tables.spreadsheet import write_table
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.methods.settings import Settings
@@ -45,6 +55,9 @@ class Result:
     regions: RegionTable | None
     summary: dict[str, Any]
     warnings: tuple[str, ...]
+    models: ModelTable | None = None  # of the regions
+    probabilities: dict[str, np.ndarray] = field(default_factory=dict)  # maps, by model
+    spectra: dict[str, Spectrum] = field(default_factory=dict)  # by region
 
 
 def fit_scan(
@@ -60,7 +73,8 @@ def fit_scan(
     """All of `ivim-bnnet fit`. If it fails, `out` is left as it was.
 
     The keywords are the command's options: those of `Estimator` and `read_inputs`, and
-    `title`, `report`, `checks` and `save_corrected`. They override `options`.
+    `title`, `report`, `checks`, `save_corrected`, `compare_models` and `spectrum`.
+    They override `options`.
     """
     options, reading = options.changed(keywords)
     out = Path(out)
@@ -118,12 +132,26 @@ def analyse(
         if options.checks:  # rounding, or b-values in the .bvec, may be why there are too few
             _check(inputs, options, None)
         raise
+    named = None if isinstance(options.compare_models, bool) else options.compare_models
+    chosen = models_for(estimator.acquisition[estimator.used], estimator.model, named)
+    if options.spectrum:
+        check_spectrum(estimator.model, inputs.regions is not None)
     notes += _warn(_check(inputs, options, estimator.used))
     fit = estimator.fit(scan, inputs.mask)
     notes += [*fit.warnings, *_warn(_unfitted(fit, inputs))]
     regions = None if inputs.regions is None else region_table(fit, inputs.regions)
     notes += _warn(regions.warnings if regions else ())
-    return Result(inputs, options, fit, regions, summarise(fit, notes), tuple(dict.fromkeys(notes)))
+    result = Result(
+        inputs, options, fit, regions, summarise(fit, notes), tuple(dict.fromkeys(notes))
+    )
+    if regions and regions.curves:
+        models = model_table(regions.curves, list(regions.pooled), chosen)
+        result = replace(
+            result, models=models, spectra=spectra(regions) if options.spectrum else {}
+        )
+    if options.compare_models:
+        result = replace(result, probabilities=model_probabilities(fit, chosen))
+    return result
 
 
 def _check(inputs: Inputs, options: ScanOptions, used: np.ndarray | None) -> list[str]:
@@ -171,6 +199,12 @@ def write_results(
             jobs.append(pool.submit(write_corrected, folder, fit.samples, rename))
         if result.regions is not None:
             write_table(folder / rename("regions.csv"), result.regions.rows)
+        if result.models is not None:
+            write_table(folder / rename("models.csv"), result.models.rows)
+        if result.spectra:
+            write_table(folder / rename("spectrum.csv"), spectrum_rows(result.spectra))
+        if result.probabilities:
+            write_probabilities(folder, result.probabilities, scan, rename)
         if options.report:
             write_report(
                 folder / rename("report.html"),
@@ -184,6 +218,8 @@ def write_results(
                 volumes=scan.volumes,
                 excluded=options.exclude_volumes,
                 overview=overview,
+                models=result.models,
+                spectra=result.spectra,
             )
         for job in jobs:
             job.result()
@@ -192,6 +228,8 @@ def write_results(
         "checks": options.checks,
         "exclude_volumes": list(options.exclude_volumes),
         "mask": result.inputs.mask is not None,
+        "compare_models": list(result.probabilities) or None,
+        "spectrum": options.spectrum or None,
     }
     return replace(
         record,

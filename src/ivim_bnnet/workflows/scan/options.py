@@ -27,8 +27,14 @@ class ScanOptions:
     report: bool = True
     title: str = TITLE
     save_corrected: bool = False
+    # Maps of these models' probabilities. True: of all that the acquisition can determine.
+    compare_models: bool | tuple[str, ...] = False
+    spectrum: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(named := self.compare_models, bool):
+            names = tuple(get_model(x).name for x in ([named] if isinstance(named, str) else named))
+            object.__setattr__(self, "compare_models", names or True)
         volumes = np.unique(self.exclude_volumes)
         if volumes.size and volumes.dtype.kind not in "iu":
             raise InputError(f"exclude_volumes takes whole numbers, not {self.exclude_volumes!r}.")

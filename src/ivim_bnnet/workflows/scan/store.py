@@ -24,7 +24,6 @@ from ivim_bnnet.io.record import (
 from ivim_bnnet.io.results import KINDS, RECORD, read_given, read_maps, write_fit
 from ivim_bnnet.io.text import naming
 from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
-from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.scan import Grid, Scan
 
@@ -57,10 +56,10 @@ def load_fit(path: str | os.PathLike[str], scan: Scan | ArrayLike | None = None)
     with naming(file):
         try:
             settings, prior = record.fit_settings(), Prior(**record.prior)
-            model = get_model(settings.model)
             acquisition = Acquisition(**(record.given or {"bvals": record.bvals}))
             used = np.array(record.used or [True] * len(acquisition))
             fitted = Acquisition(**(record.acquisition or {"bvals": record.bvals}))
+            model = settings.model_for(fitted)
             counts = {len(fitted), len(acquisition[used]), len(record.volumes)}
             counts |= {
                 len(x) for x in (record.fingerprint, record.input_fingerprint) if x is not None

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from ivim_bnnet.analysis.study import Row, Visit, contrast_rows, gather, repeatability_rows
 from ivim_bnnet.errors import InputError
+from ivim_bnnet.formatting import plain_unit
 from ivim_bnnet.io.bids.layout import Layout, Sources
 from ivim_bnnet.io.bids.output import Outputs, check_dataset, start_dataset
 from ivim_bnnet.io.folder import files_in, read_json, staged, write_json
 from ivim_bnnet.io.record import FORMAT_VERSION, Record, StudyEntry
 from ivim_bnnet.io.results import RECORD
 from ivim_bnnet.io.tables.spreadsheet import write_table
-from ivim_bnnet.physics.models import MODELS, get_model
+from ivim_bnnet.physics.models import MODELS, quantity_of
 from ivim_bnnet.report.overview.page import Entry, entry_name, write_overview
 from ivim_bnnet.workflows.study.contrast import find_contrast, listed
 from ivim_bnnet.workflows.study.job import ERROR, PAGE, describe_inputs, finished
@@ -150,13 +151,13 @@ def _whole_scan(record: Record) -> list[Row]:
     return [
         {
             "region": WHOLE_SCAN,
-            "parameter": quantity.name,
-            "unit": quantity.unit.replace("²", "^2"),
+            "parameter": name,
+            "unit": plain_unit(quantity_of(record.settings["model"], name).unit),
             "voxels": record.summary["voxels"],
-            "median": record.summary["medians"].get(quantity.name),
+            "median": median,
             **dict.fromkeys(("estimate", "low", "high")),
         }
-        for quantity in get_model(record.settings["model"]).shown
+        for name, median in record.summary["medians"].items()
     ]
 
 

@@ -164,8 +164,12 @@ def _update(job: Job) -> Outcome:
         extras = {
             "report.html": job.options.report,
             f"{CORRECTED}.bval": job.options.save_corrected,
+            "spectrum.csv": job.options.spectrum,
         }
         whole = all(outputs.name(name) in record.files for name in extras if extras[name])
+        if wanted := job.options.compare_models:
+            done = record.settings.get("compare_models")
+            whole &= bool(done) and (wanted is True or list(wanted) == done)
         if changed := [
             key for key, value in job.choices.items() if study.choices.get(key) != value
         ]:
