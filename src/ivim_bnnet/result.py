@@ -18,7 +18,7 @@ from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.model import Model
 from ivim_bnnet.physics.priors import Prior
 from ivim_bnnet.physics.status import Status
-from ivim_bnnet.scan import Scan
+from ivim_bnnet.scan import Grid, Scan
 
 Maps = dict[str, np.ndarray]
 
@@ -93,6 +93,17 @@ class FitData:
         if self.scan is None:
             raise InputError("This needs the scan. Load with load_fit(folder, scan=scan).")
         return self.scan
+
+    @property
+    def image_grid(self) -> Grid:
+        """Where the maps lie, for work that needs an image."""
+        if (grid := self._grid) is None:
+            raise InputError("This needs the fit of an image, not of independent curves.")
+        return grid
+
+    @property
+    def _grid(self) -> Grid | None:
+        return self.scan and self.scan.grid
 
     def expected(self, signal: np.ndarray, at: Any = ...) -> np.ndarray:
         """What the samples of the voxels `at` scatter about, if `signal`, (..., n), is true."""

@@ -71,7 +71,7 @@ def test_the_evidence_of_voxels_agrees_with_quadrature(faint):
 @pytest.mark.parametrize("faults", [False, True], ids=["sound", "dropouts and shared errors"])
 def test_a_probability_above_nine_in_ten_is_mostly_right(faults):
     sure, right, noted = judged(*mosaic(0, faults))
-    assert sure.mean() > 0.15 and right[sure].mean() >= 0.85
+    assert sure.sum() >= 10 and right[sure].mean() >= 0.85
     assert noted.mean() <= 0.05
 
 

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
+from ivim_bnnet.analysis import statistics
 from ivim_bnnet.analysis.statistics import (
     difference,
     find_outliers,
@@ -72,3 +74,37 @@ def test_a_wide_interval_explains_a_far_value():
     steady = [[0.25, 0.24, 0.26]] * 6
     assert find_outliers(np.array([*steady, [0.4, 0.39, 0.41]]))[-1]
     assert not find_outliers(np.array([*steady, [0.4, 0.2, 0.6]])).any()
+
+
+def test_the_analysis_of_covariance_agrees_with_r():
+    """R's lm(mpg ~ am + wt, mtcars) gives am a coefficient of -0.02362 ± 1.54565, with p = 0.988."""
+    automatic = [
+        (21.4, 3.215), (18.7, 3.44), (18.1, 3.46), (14.3, 3.57), (24.4, 3.19), (22.8, 3.15),
+        (19.2, 3.44), (17.8, 3.44), (16.4, 4.07), (17.3, 3.73), (15.2, 3.78), (10.4, 5.25),
+        (10.4, 5.424), (14.7, 5.345), (21.5, 2.465), (15.5, 3.52), (15.2, 3.435), (13.3, 3.84),
+        (19.2, 3.845),
+    ]  # fmt: skip
+    manual = [
+        (21.0, 2.62), (21.0, 2.875), (22.8, 2.32), (32.4, 2.2), (30.4, 1.615), (33.9, 1.835),
+        (27.3, 1.935), (26.0, 2.14), (30.4, 1.513), (15.8, 3.17), (19.7, 2.77), (15.0, 3.57),
+        (21.4, 2.78),
+    ]  # fmt: skip
+    mpg, weight = np.array(automatic + manual).T
+    found, p = statistics.adjusted_difference(mpg[:19], mpg[19:], weight[:, None])
+    error = (found.high - found.estimate) / stats.t.ppf(0.975, 29)
+    assert [found.estimate, error] == pytest.approx([-0.02362, 1.54565], abs=1e-5)
+    assert p == pytest.approx(0.988, abs=5e-4)
+
+
+def test_an_effect_of_the_site_alone_is_significant_once_in_twenty():
+    rng, site = np.random.default_rng(0), np.repeat([0.0, 1, 0, 1], [12, 3, 3, 12])
+    values = 2 * site + rng.normal(size=(1000, 30))
+    adjusted = [statistics.adjusted_difference(x[:15], x[15:], site[:, None])[1] for x in values]
+    assert np.mean(np.less(adjusted, 0.05)) == pytest.approx(0.05, abs=0.015)
+    assert np.mean(stats.ttest_ind(values[:, :15], values[:, 15:], axis=1).pvalue < 0.05) > 0.5
+
+
+def test_adjusted_p_values_follow_their_definitions():
+    chances = [0.01, np.nan, 0.04, 0.03]
+    np.testing.assert_allclose(statistics.adjusted_p(chances, "holm"), [0.03, np.nan, 0.06, 0.06])
+    np.testing.assert_allclose(statistics.adjusted_p(chances, "fdr_bh"), [0.03, np.nan, 0.04, 0.04])

@@ -1,6 +1,7 @@
 import pytest
 
-from ivim_bnnet.analysis.study import Contrast, Visit, contrast_rows, gather, repeatability_rows
+from ivim_bnnet.analysis.contrasts import contrast_rows
+from ivim_bnnet.analysis.study import Contrast, Visit, gather, repeatability_rows
 
 
 def series_of(scans):

@@ -2,7 +2,9 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
+import ivim_bnnet as ivim
 from ivim_bnnet import Acquisition
 from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.cli.main import main
@@ -75,4 +77,45 @@ def test_a_proposal_keeps_the_averages(capsys):
         printed.append(capsys.readouterr().out)
     averaged, plain, one = printed
     assert plain == one
-    assert averaged.replace("SNR 20", "SNR 40") == plain + "With --averages" + " 4" * 12 + "\n"
+    line = "With --averages" + " 4" * 12 + "\n"
+    assert line in averaged and averaged.replace("SNR 20", "SNR 40").replace(line, "") == plain
+
+
+@pytest.mark.parametrize("change", [0.05, 0.12])
+def test_the_subjects_that_are_planned_give_that_power(change):
+    rng, within, between = np.random.default_rng(0), 0.06, 0.1
+    counts = ivim.subjects_needed(change, within, between)
+
+    def scans(count, std):
+        return rng.normal(0, std, (4000, count))
+
+    twice, once = 2**0.5 * within, np.hypot(within, between)
+    tests = [
+        stats.ttest_1samp(scans(counts.paired, twice) + change, 0, axis=1),
+        stats.ttest_ind(
+            scans(counts.groups, once) + change, scans(counts.groups, once), axis=1, equal_var=False
+        ),
+        stats.ttest_ind(
+            scans(counts.changes, twice) + change,
+            scans(counts.changes, twice),
+            axis=1,
+            equal_var=False,
+        ),
+    ]
+    for test, count in zip(tests, counts, strict=True):
+        assert 0.78 < np.mean(test.pvalue < 0.05) < 0.82 + 0.5 / count  # one subject is a step
+
+
+def test_subjects_come_from_a_protocol_or_a_pilot(tmp_path, capsys):
+    """R's power.t.test(power=0.9, delta=1) needs 22.02 in each group."""
+    (tmp_path / "pilot.csv").write_text("Region;Parameter;wCV;ICC\nliver;D;0,06;0,64\n")
+    change = ["plan", "--change", "10%", "--power", "0.9"]
+    assert main([*change, "--pilot", str(tmp_path / "pilot.csv")]) == 0
+    pilot = capsys.readouterr().out.splitlines()[-1].split()
+    assert pilot[:3] == ["liver", "D", "6.0%"] and pilot[4] == "23"
+    assert (
+        main([*change, "--snr", "1e3", "--voxels", "99", "--day-to-day", "6", "--between", "8"])
+        == 0
+    )
+    assert pilot[1:] in [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert main(["plan", "--snr", "30", "--between", "8"]) == main(["plan"]) == 2

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ivim_bnnet.analysis.study import Contrast, Visit, contrast_rows, gather, repeatability_rows
+from ivim_bnnet.analysis.contrasts import contrast_rows
+from ivim_bnnet.analysis.study import Contrast, Visit, gather, repeatability_rows
 from ivim_bnnet.report.overview.page import Entry, write_overview
 
 ODD = "<b id=mine>#1 100%?</script>"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from ivim_bnnet import PUBLISHED_BVALS
 from tests.workflows.study_data import LEFT, add_scan, group_rows, make_study, save, study
 
 # D in 10⁻³ mm²/s by subject, at the visits pre and post. The last has only one.
@@ -76,6 +77,71 @@ def test_visits_are_compared_as_pairs(folders, column):
     expected = (0.1375 + np.array([0, -reach, reach])) * 1e-3
     assert numbers(row, "estimate", "low", "high") == pytest.approx(expected, abs=4e-6)
     assert (row["subjects_first"], row["note"]) == ("4", "subjects without both, left out: 1")
+
+
+def test_the_groups_changes_are_compared_and_adjusted(folders):
+    bids, out = folders
+    options = "--contrast", "group", "--change", "pre", "ses-post"
+    assert study(bids, out, *options, level="group") == 0
+    row, changes = row_of_d(out, "contrasts.csv"), np.array([0.1, 0.2, 0.05, 0.2]) * 1e-3
+    test = stats.ttest_ind(changes[2:], changes[:2], equal_var=False)
+    assert numbers(row, "mean_first", "estimate") == pytest.approx([0.15e-3, -0.025e-3], abs=3e-6)
+    assert (
+        float(row["p"]) == pytest.approx(test.pvalue, abs=0.03)
+        and row["change"] == "ses-pre to ses-post"
+    )
+    assert float(row["p"]) <= float(row["p_fdr"]) <= float(row["p_holm"])
+
+    assert study(bids, out, *options, "--covariates", "Age", "--no-report", level="group") == 0
+    row, design = row_of_d(out, "contrasts.csv"), [[0, 1, 31], [0, 1, 45], [1, 1, 52], [1, 1, 60]]
+    assert float(row["estimate"]) == pytest.approx(np.linalg.lstsq(design, changes)[0][0], abs=6e-6)
+    assert (row["test"], row["covariates"]) == ("ANCOVA", "Age (a number)")
+
+    assert study(bids, out, "--change", "post", "pre", "--no-report", level="group") == 0
+    assert float(row_of_d(out, "contrasts.csv")["estimate"]) == pytest.approx(-0.1375e-3, abs=4e-6)
+
+
+SITES = "participant_id\tgroup\tsite\tage\tweight\n" + "".join(
+    f"sub-0{i}\t{group}\t{site}\t{age}\t{weight}\n"
+    for i, group, site, age, weight in zip(
+        "1234", "aabb", "1122", (31, 45, 52, "n/a"), (70, 80, 95, 60), strict=True
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--contrast group --covariates sex", "Choose from: group, site"),
+        ("--contrast group --covariates age", "missing for sub-04"),
+        ("--contrast group --covariates site", "follows from site"),
+        ("--contrast group --covariates weight participant_id", "neither a column"),
+        ("--contrast session --covariates weight", "separate groups"),
+        ("--covariates weight", "Add --contrast"),
+        ("--change pre later", "which are pre, post"),
+        ("--change pre post --participant-label 04 05", "two subjects or more"),
+    ],
+)
+def test_a_design_that_cannot_be_fitted_is_refused(folders, capsys, options, message):
+    bids, out = folders
+    (bids / "participants.tsv").write_text(SITES)
+    assert study(bids, out, *options.split(), level="group") == 2
+    assert message in capsys.readouterr().err and not (out / "group.csv").exists()
+
+
+def test_a_site_or_protocol_that_goes_with_the_contrast_is_named(folders, capsys):
+    bids, out = folders
+    (bids / "participants.tsv").write_text(SITES)
+    other = PUBLISHED_BVALS * 1.25
+    for session in ("pre", "post"):
+        path = add_scan(bids, f"sub-01_ses-{session}", 1e-3, other)
+        np.savetxt(path.with_name(path.name.replace(".nii.gz", ".bval")), other[None])
+    assert study(bids, out, "--derivatives", bids.with_name("drawn"), "--no-report") == 0
+    assert study(bids, out, "--contrast", "group", "--no-report", level="group") == 0
+    said = capsys.readouterr().err
+    assert "The site goes with group" in said and "The protocol goes with group" in said
+    protocols = {row["participant_id"]: row["protocol"] for row in group_rows(out)}
+    assert protocols["sub-01"] != protocols["sub-02"] == protocols["sub-03"]
 
 
 def test_another_acquisition_is_no_repeat(tmp_path):

@@ -1,4 +1,4 @@
-"""Statistics across the scans of a study. Tests and distributions are SciPy's."""
+"""Statistics across the scans of a study. Tests and distributions are SciPy's and statsmodels'."""
 
 import math
 import warnings
@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
+lazy from statsmodels.regression.linear_model import OLS
+lazy from statsmodels.stats.multitest import multipletests
 
 LEVEL = 0.95  # of every interval here, as journals ask
 FEWEST_SCANS = 4  # for a search for outliers
@@ -81,6 +83,33 @@ def difference(first: np.ndarray, second: np.ndarray, paired: bool) -> tuple[Int
         else stats.ttest_ind(second, first, equal_var=False)
     )
     return Interval(change, *map(float, test.confidence_interval(LEVEL))), float(test.pvalue)
+
+
+@_without_spread()
+def adjusted_difference(
+    first: np.ndarray, second: np.ndarray, covariates: np.ndarray
+) -> tuple[Interval, float]:
+    """As `difference`, by analysis of covariance. `covariates` has the rows of both, in order.
+
+    It is NaN if they leave no degree of freedom, or cannot be told from the groups.
+    """
+    group = np.repeat([0.0, 1.0], [first.size, second.size])
+    others = np.column_stack([np.ones_like(group), covariates])
+    design = np.column_stack([group, others])
+    rank = np.linalg.matrix_rank(design) if group.size else 0
+    if rank >= group.size or rank == np.linalg.matrix_rank(others):
+        return Interval(), math.nan
+    found = OLS(np.concatenate([first, second]), design).fit()
+    ends = found.conf_int(1 - LEVEL)[0].tolist()
+    return Interval(float(found.params[0]), *ends), float(found.pvalues[0])
+
+
+def adjusted_p(chances: Sequence[float], method: str) -> list[float]:
+    """For multiple tests, by statsmodels' `holm` or `fdr_bh`. NaN counts as no test."""
+    found = np.array(chances, float)
+    if (known := np.isfinite(found)).any():
+        found[known] = multipletests(found[known], method=method)[1]
+    return found.tolist()
 
 
 def limits_of_agreement(differences: np.ndarray) -> Interval:

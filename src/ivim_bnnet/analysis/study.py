@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +52,10 @@ class Contrast(NamedTuple):
     column: str
     groups: list[str]
     labels: Mapping[str, str]
+    change: tuple[str, str] | None = None  # the sessions between which each subject's change counts
+    # What to adjust for: how each was taken, and each subject's row of the linear model.
+    covariates: tuple[str, ...] = ()
+    design: Mapping[str, np.ndarray] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +66,7 @@ class Series:
     region: str
     quantity: Quantity
     values: list[Value]
-    kind: Mapping[str, str | None] = field(default_factory=dict)  # entities, after `apart`
+    kind: Mapping[str, str | None] = field(default_factory=dict)  # entities, after `by_kind`
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -150,7 +153,7 @@ def gather(rows: Sequence[Row], visits: Sequence[Visit]) -> list[Series]:
     ]
 
 
-def apart(all_series: Sequence[Series], but: Contrast | None = None) -> Iterator[Series]:
+def by_kind(all_series: Sequence[Series], but: Contrast | None = None) -> Iterator[Series]:
     """Split where a subject has scans of several kinds, such as two `acq-`: they are no repeats."""
     visits = {value.visit.scan: value.visit for s in all_series for value in s.values}.values()
     keys = dict.fromkeys(key for v in visits for key in v.entities if key not in _REPEATS)
@@ -172,57 +175,24 @@ def apart(all_series: Sequence[Series], but: Contrast | None = None) -> Iterator
 def repeatability_rows(all_series: Sequence[Series]) -> list[tuple[Series, Row]]:
     """The rows of repeatability.csv, each with the values that it comes from."""
     rows = []
-    for series in apart(all_series):
+    for series in by_kind(all_series):
         if not (repeated := series.repeated()):
             continue
         subjects = list(repeated.values())
-        row = _heading(series) | {"subjects": len(subjects), "scans": sum(map(len, subjects))}
+        row = heading(series) | {"subjects": len(subjects), "scans": sum(map(len, subjects))}
         row["mean"] = float(np.mean([values.mean() for values in subjects]))
         for name, interval in statistics.repeatability(subjects)._asdict().items():
             row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
         limits = statistics.limits_of_agreement(np.array([x[1] - x[0] for x in subjects]))
         row |= dict(zip(("bias", "loa_low", "loa_high"), limits, strict=True))
         rows.append(
-            (series, row | _remarks(series, {v.visit.scan for v in series.values}, repeated))
+            (series, row | remarks(series, {v.visit.scan for v in series.values}, repeated))
         )
     return rows
 
 
-def contrast_rows(all_series: Sequence[Series], contrast: Contrast) -> list[tuple[Series, Row]]:
-    """The rows of contrasts.csv: one for each series and pair of groups."""
-    members = defaultdict(set)
-    for value in (value for series in all_series for value in series.values):
-        members[contrast.labels.get(value.visit.scan)].add(value.visit.subject)
-    return [
-        (series, _compare(series, contrast, a, b, paired=bool(members[a] & members[b])))
-        for series in apart(all_series, but=contrast)
-        for a, b in combinations(contrast.groups, 2)
-    ]
-
-
-def _compare(series: Series, contrast: Contrast, first: str, second: str, paired: bool) -> Row:
-    parts = [series.within(contrast, group) for group in (first, second)]
-    means = [part.means() for part in parts]
-    lone = means[0].keys() ^ means[1].keys() if paired else set()
-    a, b = (np.array([m[subject] for subject in sorted(m.keys() - lone)]) for m in means)
-    interval, p = statistics.difference(a, b, paired)
-    row = _heading(series) | {"contrast": contrast.column, "first": first, "second": second}
-    row |= {**interval._asdict(), "p": p, "test": "paired t" if paired else "Welch t"}
-    for name, x in (("first", a), ("second", b)):
-        mean = float(x.mean()) if x.size else math.nan
-        row |= {
-            f"subjects_{name}": x.size,
-            f"mean_{name}": mean,
-            f"sd_{name}": statistics.spread(x),
-        }
-    notes = [f"subjects without both, left out: {len(lone)}"] if lone else []
-    notes += ["too few subjects for an interval"] if min(a.size, b.size) < 2 else []
-    compared = (means[0] | means[1]).keys() - lone
-    scans = {value.visit.scan for part in parts for value in part.values}
-    return row | _remarks(series, scans, compared, *notes)
-
-
-def _heading(series: Series) -> Row:
+def heading(series: Series) -> Row:
+    """The columns that say what a row is of."""
     return {
         "model": series.model,
         **series.kind,
@@ -232,7 +202,7 @@ def _heading(series: Series) -> Row:
     }
 
 
-def _remarks(series: Series, scans: set[str], subjects: Iterable[str], *others: str) -> Row:
+def remarks(series: Series, scans: set[str], subjects: Iterable[str], *others: str) -> Row:
     """What a reader must know of `scans`, of which only those of `subjects` could count."""
     counted, found = set(subjects), Counter[str]()
     for value, outlying in zip(series.values, series.outlying, strict=True):

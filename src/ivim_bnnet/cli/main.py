@@ -18,7 +18,18 @@ from ivim_bnnet.errors import InputError, InputWarning
 from ivim_bnnet.io.priors import read_prior
 from ivim_bnnet.methods.settings import Settings
 
-COMMANDS = ("demo", "fit", "train", "simulate", "study", "plan", "convert", "reproduce", "fpga")
+COMMANDS = (
+    "demo",
+    "fit",
+    "train",
+    "simulate",
+    "compare",
+    "study",
+    "plan",
+    "convert",
+    "reproduce",
+    "fpga",
+)
 # Their numbers may be typed as separate words.
 LIST_OPTIONS = ("--bval", "--averages", "--te", "--cval", "--exclude-volumes")
 

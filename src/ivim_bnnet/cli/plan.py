@@ -1,12 +1,14 @@
-"""Say what precision a protocol can give, or propose better b-values."""
+"""Say what precision a protocol can give, propose better b-values, or count subjects."""
 
 import argparse
 import math
 import re
+from collections.abc import Iterable
 
 from ivim_bnnet.analysis.planning.precision import protocol_precision
 from ivim_bnnet.analysis.planning.search import optimise_protocol
 from ivim_bnnet.analysis.planning.tissue import complete_tissue
+from ivim_bnnet.cli import subjects
 from ivim_bnnet.cli.options import add_setting, say
 from ivim_bnnet.cli.protocol import add_protocol, read_protocol
 from ivim_bnnet.errors import InputError
@@ -18,9 +20,7 @@ from ivim_bnnet.physics.protocol import describe, within_jitter
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_protocol(parser)
-    parser.add_argument(
-        "--snr", metavar="S", type=float, required=True, help="of one voxel in one image at b = 0"
-    )
+    parser.add_argument("--snr", metavar="S", type=float, help="of one voxel in one image at b = 0")
     parser.add_argument(
         "--tissue",
         metavar="NAME=VALUE",
@@ -35,9 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--optimise", "--optimize", metavar="N", type=int, help="propose b-values for N volumes"
     )
+    subjects.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    subjects.check_options(args)
+    if args.pilot:
+        print(
+            subjects.title(args), _aligned(subjects.lines(args, subjects.of_pilot(args))), sep="\n"
+        )
+        return 0
     model = MODELS[args.model]
     tissues = [complete_tissue(model, _parse(model, words)) for words in args.tissue or [[]]]
     whole = read_protocol(args)
@@ -77,6 +84,11 @@ def run(args: argparse.Namespace) -> int:
     time = None if args.optimise is None else _images(protocols["Proposed"]) / _images(whole)
     for tissue, stds in zip(tissues, bounds, strict=True):
         print(f"\n{_table(model, tissue, stds, time)}")
+        if args.change is not None:
+            found = subjects.lines(args, subjects.of_bounds(args, model.complete(tissue), stds[0]))
+            print(f"\n{subjects.title(args)}\n{_aligned(found)}")
+    if args.change is not None and args.day_to_day is None:
+        print("\nThis counts noise alone within a subject. Add --day-to-day, or use a --pilot.")
     if args.optimise is not None:
         _print_advice(model, *protocols.values())
     return 0
@@ -119,9 +131,14 @@ def _table(
             for each in (gain, gain / math.sqrt(time)):
                 cells.append(f"{each:.2f}×" if 0 < each < math.inf else "")
         lines.append(cells)
+    return _aligned(lines)
+
+
+def _aligned(rows: Iterable[list[str]]) -> str:
+    lines = list(rows)
     widths = [max(map(len, column)) for column in zip(*lines, strict=False)]
     return "\n".join(
-        "   ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines
+        "   ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines
     )
 
 

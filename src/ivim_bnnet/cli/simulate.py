@@ -2,11 +2,12 @@
 
 import argparse
 from dataclasses import fields
+from pathlib import Path
 
 from ivim_bnnet.cli.options import add_output, add_setting, say
 from ivim_bnnet.cli.protocol import add_protocol, read_protocol
 from ivim_bnnet.physics.faults import Faults
-from ivim_bnnet.physics.phantom import SHAPE, SNR
+from ivim_bnnet.physics.phantom import SHAPE, SNR, SecondVisit
 lazy from ivim_bnnet.workflows.scan.simulation import simulate_scan
 
 
@@ -31,6 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="add small vessels and bowel (default: only with --breathing)",
     )
+    parser.add_argument(
+        "--two-visits",
+        action="store_true",
+        help="write DIR/before, and DIR/after with the body moved and its lesion's D higher",
+    )
     add_setting(parser, "seed")
     add_protocol(parser)
     group = parser.add_argument_group("faults of real scans (default: none)")
@@ -48,17 +54,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    simulate_scan(
-        args.output,
-        read_protocol(args),
-        args.shape,
-        args.snr,
-        noise=args.noise,
-        seed=args.seed,
-        model=args.model,
-        faults=Faults(**{f.name: getattr(args, f"fault_{f.name}") for f in fields(Faults)}),
-        vessels=args.vessels,
-        overwrite=args.overwrite,
-    )
-    say(f"The scan is in {args.output}.")
+    visits: dict[Path, SecondVisit | None] = {args.output: None}
+    if args.two_visits:
+        visits = {args.output / "before": None, args.output / "after": SecondVisit()}
+    for folder, visit in visits.items():
+        simulate_scan(
+            folder,
+            read_protocol(args),
+            args.shape,
+            args.snr,
+            noise=args.noise,
+            seed=args.seed + (visit is not None),
+            model=args.model,
+            faults=Faults(**{f.name: getattr(args, f"fault_{f.name}") for f in fields(Faults)}),
+            vessels=args.vessels,
+            visit=visit,
+            overwrite=args.overwrite,
+        )
+        say(f"The scan is in {folder}.")
     return 0

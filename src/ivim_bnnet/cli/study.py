@@ -61,6 +61,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for group: compare the groups of this column of participants.tsv, or with `session` "
         "each subject's visits",
     )
+    parser.add_argument(
+        "--change",
+        nargs=2,
+        metavar=("FIRST", "SECOND"),
+        help="for group: compare the groups' changes between these two sessions",
+    )
+    parser.add_argument(
+        "--covariates",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="for group: adjust the contrast for these columns, such as age, site or protocol",
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="fit on this Dask cluster")
     parser.add_argument(
         "--overwrite", action="store_true", help="also redo the scans that are up to date"
@@ -73,15 +87,22 @@ def run(args: argparse.Namespace) -> int:
     out, labels, options = args.out_dir, args.participant_label, fit_options(args)
     if args.analysis_level == "group":
         count, notes = summarise_study(
-            layout, out, labels=labels, report=options.report, contrast=args.contrast
+            layout,
+            out,
+            labels=labels,
+            report=options.report,
+            contrast=args.contrast,
+            change=args.change,
+            covariates=args.covariates,
         )
         for note in notes:
             say(f"Warning: {note}")
         page = f" The overview is {out / PAGE}" if options.report else ""
         say(f"Wrote {out / TABLE} from {count} of the scans.{page}")
         return 0
-    if args.contrast is not None:
-        raise InputError("--contrast compares finished scans. Give it to `group`.")
+    for option in ("contrast", "change", "covariates"):
+        if getattr(args, option):
+            raise InputError(f"--{option} compares finished scans. Give it to `group`.")
 
     outcomes = fit_study(
         layout,

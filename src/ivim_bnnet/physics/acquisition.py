@@ -1,5 +1,6 @@
 """What was measured in each volume, and which volumes are repeats of each other."""
 
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -118,6 +119,22 @@ class Acquisition:
     def shells(self) -> Shells:
         """The volumes by b-value, give or take a scanner's jitter."""
         return shells_of(self.bvals)
+
+    @property
+    def protocol(self) -> str:
+        """A short name, such as `8b-800-TE60-3fa2`. It goes by the round b-values and the echo
+        times, on which f depends, and not by how often each was measured."""
+        shells = self.shells.values
+        echoes = [] if self.te is None else np.unique(self.te.round()).tolist()
+        digest = zlib.crc32(repr([shells.tolist(), echoes]).encode()) % 16**4
+        return "-".join(
+            [
+                f"{shells.size}b",
+                f"{shells[-1]:g}",
+                *(f"TE{x:g}" for x in echoes[:1]),
+                f"{digest:04x}",
+            ]
+        )
 
     @cached_property
     def directions(self) -> np.ndarray:

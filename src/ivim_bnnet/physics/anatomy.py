@@ -7,7 +7,8 @@ import numpy as np
 
 from ivim_bnnet.physics.model import Model
 
-REGIONS = {1: "pancreas", 2: "liver", 3: "kidneys", 4: "spleen", 5: "lesion"}
+LESION = 5
+REGIONS = {1: "pancreas", 2: "liver", 3: "kidneys", 4: "spleen", LESION: "lesion"}
 FIELD_OF_VIEW = np.array([360.0, 360.0, 126.0])  # mm
 _TEXTURE = 0.08  # no organ is uniform: each parameter has a smooth pattern of its own, this deep
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.acquisition import Acquisition
-from ivim_bnnet.physics.anatomy import FIELD_OF_VIEW, LIVER, REGIONS, abdomen, values_of
+from ivim_bnnet.physics.anatomy import FIELD_OF_VIEW, LESION, LIVER, REGIONS, abdomen, values_of
 from ivim_bnnet.physics.breathing import Breathing, draw_breaths
 from ivim_bnnet.physics.faults import Faults, Slab, dropout_loss, noise_profile, shared_gain
 from ivim_bnnet.physics.models import get_model
@@ -41,6 +41,22 @@ class Phantom(NamedTuple):
         return self.truth["S0"] > 0
 
 
+class SecondVisit(NamedTuple):
+    """How the phantom differs at a later visit."""
+
+    shift_mm: tuple[float, float, float] = (7.0, -6.0, 4.0)
+    bend_mm: float = 5.0  # the largest displacement along each axis by a smooth deformation
+    lesion: float = 1 / 3  # the share by which its D has risen
+    gain: float = 0.8
+
+    def places(self, axes: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Where the tissue at these points lay at the first visit."""
+        x, y, z = axes
+        bends = np.sin(3 * y + z), np.cos(2.5 * x - z), np.sin(2 * x + 2 * y) * (z.size > 1)
+        moves = zip(axes, self.shift_mm, bends, FIELD_OF_VIEW / 2, strict=True)
+        return [at - (shift + self.bend_mm * bend) / half for at, shift, bend, half in moves]
+
+
 def make_phantom(
     bvals: ArrayLike | Acquisition = PUBLISHED_BVALS,
     shape: Sequence[int] = SHAPE,
@@ -51,6 +67,7 @@ def make_phantom(
     model: str = "biexp",
     faults: Faults | None = None,
     vessels: bool | None = None,
+    visit: SecondVisit | None = None,
 ) -> Phantom:
     """Scan the phantom. `vessels` adds small structures, outside every region; by default
     only where it breathes, since they show the motion. The truth has the mean position.
@@ -73,11 +90,17 @@ def make_phantom(
     inputs = definition.inputs(acquisition)
     slab = Slab(tuple(shape), FIELD_OF_VIEW / shape)
     vessels = faults.breathing > 0 if vessels is None else vessels
-    labels, truth = abdomen(slab.axes, definition, vessels)
+    labels, truth = abdomen(visit.places(slab.axes) if visit else slab.axes, definition, vessels)
+    if visit:
+        for name in (q.name for q in definition.quantities if q.name in ("D", "AD", "RD")):
+            truth[name][labels == LESION] *= 1 + visit.lesion
+        truth["S0"] *= visit.gain
     body = truth["S0"] > 0
     tissue = {name: values[body] for name, values in truth.items()}
     liver = unweighted(definition, acquisition, values_of(LIVER, definition))
-    sigma = np.float32(liver / snr) * noise_profile(slab, faults.noise_map)
+    sigma = np.float32(liver / snr * (visit.gain if visit else 1)) * noise_profile(
+        slab, faults.noise_map
+    )
     stated = np.ones(count) if acquisition.averages is None else acquisition.averages
     gains = 1 - faults.drift * np.linspace(0, 1, count, dtype=np.float32)
     # Pulsation shifts the phase in proportion to the gradient's strength, and so to the root of b.

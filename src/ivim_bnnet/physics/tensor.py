@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 Symmetric = Sequence[Any]  # xx, yy, zz, xy, xz, yz
+_SPHERE = 1e-12  # keeps slopes finite where there is no anisotropy
 
 
 def _square(m: Symmetric) -> list[Any]:
@@ -52,7 +53,7 @@ def invariants(xp: Any, mean: Any, *shape: Any) -> tuple[Any, Any, Any]:
     """FA, and the axial and radial diffusivity."""
     xx, yy, zz, xy, xz, yz = elements(1, *shape)
     xx, yy, zz = xx - 1, yy - 1, zz - 1
-    squares = xx * xx + yy * yy + zz * zz + 2 * (xy * xy + xz * xz + yz * yz) + 1e-12
+    squares = xx * xx + yy * yy + zz * zz + 2 * (xy * xy + xz * xz + yz * yz) + _SPHERE
     size = xp.sqrt(squares / 6)
     determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
     # The largest eigenvalue is 1 + 2·size·c, where 4c³ − 3c = r. Newton's method, from a start
@@ -61,7 +62,8 @@ def invariants(xp: Any, mean: Any, *shape: Any) -> tuple[Any, Any, Any]:
     half = xp.sqrt((1 + r) / 2)
     c = 0.5 + half * (0.57735 + half * (0.0297 * half - 0.10705))
     c = c - (4 * c**3 - 3 * c - r) / (12 * c * c - 3)
-    return xp.sqrt(1.5 * squares / (squares + 3)), mean * (1 + 2 * size * c), mean * (1 - size * c)
+    fa = (squares - _SPHERE) * xp.sqrt(1.5 / (squares * (squares + 3)))
+    return fa, mean * (1 + 2 * size * c), mean * (1 - size * c)
 
 
 def main_direction(*shape: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ _ANCHORS = {
     "2eb37c 46c06f 65cb5e 89d548 b0dd2f d8e219 fde725",
     "magma": "000004 090720 1a1042 311165 4a1079 621980 792282 912b81 aa337d c23b75 d9466b "
     "ec5860 f7725c fc8e64 feaa74 fec68a fde2a3 fcfdbf",
+    # Blue to orange through grey, for changes.
+    "diverging": "08519c 3b8bd0 a9cfe8 f0f0f0 fdc486 f07c1d b33c00",
 }
 
 # Okabe and Ito's set, which stays distinct for colour-blind readers, and three more.

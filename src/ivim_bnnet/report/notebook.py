@@ -32,7 +32,12 @@ def plot(
         figure = _maps(fit, slice, fit.scan.affine if affine is None and fit.scan else affine)
     else:
         figure = _histograms(fit)
-    if "inline" in plt.get_backend():  # a notebook shows both open figures and returned ones
+    return shown_once(figure)
+
+
+def shown_once(figure: Figure) -> Figure:
+    """A notebook shows both open figures and returned ones."""
+    if "inline" in plt.get_backend():
         plt.close(figure)
     return figure
 
@@ -71,11 +76,7 @@ def _curve(fit: FitData, at: tuple[int, ...]) -> Figure:
 
 def _maps(fit: FitData, number: int | None, affine: np.ndarray | None) -> Figure:
     view = make_view(fit.has_signal, affine)
-    if number is not None and number not in view.numbers:
-        raise InputError(
-            f"The slices with signal are {view.numbers[0]} to {view.numbers[-1]}, not {number!r}."
-        )
-    index = central_slice(view.take(fit.has_signal)) if number is None else number - view.numbers[0]
+    index = central_slice(view.take(fit.has_signal)) if number is None else view.index(number)
     pairs = parameter_maps(fit, view)
     rows = 1 if all(std.empty for _, std in pairs) else 2
     size = (3.2 * len(pairs), rows * (2.5 / np.clip(view.aspect, 0.6, 2) + 0.4) + 0.3)

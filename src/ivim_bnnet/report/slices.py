@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from nibabel.orientations import io_orientation
 
+from ivim_bnnet.errors import InputError
+
 _LARGEST_SIDE = 512
 _MARGIN = 8  # voxels of surroundings around what was fitted
 _ENDS = ("RL", "AP", "SI")  # along each world axis, the side that is shown first: left, or top
@@ -31,6 +33,14 @@ class View:
         """The shown part of a map (x, y, z) or (x, y)."""
         cuts = tuple(slice(x.start, x.stop if x.stop >= 0 else None, x.step) for x in self.places)
         return np.atleast_3d(volume).transpose(self.axes)[cuts]
+
+    def index(self, number: int) -> int:
+        """The place among `numbers` of the slice that the file counts as `number`."""
+        if number not in (numbers := self.numbers):
+            raise InputError(
+                f"The slices with signal are {numbers[0]} to {numbers[-1]}, not {number!r}."
+            )
+        return numbers.index(number)
 
     def only(self, slices: slice) -> View:
         """With some of its slices."""

@@ -43,7 +43,7 @@ class _Effects(NamedTuple):
 def lasting_gains(blocks: Sequence[MeanCurve], scan: Scan) -> np.ndarray:
     """(2,): the variance of the slow gain and of the repeats', over that of the shared errors."""
     start = np.full(2, _LASTING)
-    return start * _Mixed(blocks, scan, start).sizes(together=True)[0, -2:] if blocks else start
+    return start * _Mixed(blocks, scan, start).sizes(together=True)[0][0, -2:] if blocks else start
 
 
 def weigh_curves(
@@ -51,13 +51,16 @@ def weigh_curves(
 ) -> tuple[np.ndarray, ...]:
     """Signals, weights and sigma for a solver, from several regions' curves."""
     model = _Mixed(curves, scan, lasting)
-    precision, ridge = model.precisions(model.sizes(together=False))
+    sizes, error = model.sizes(together=False)
+    precision, ridge = model.precisions(sizes)
     repeats, count = model.repeats, ridge.shape[1]
     # The mean of each b-value's repeats, with no smooth curve to help, and its variance.
     design = model.design(repeats)
     found = _fit(design, model.signal, precision, ridge, 1e-6)
     means, covariance = found.mean[:, count:], found.covariance[:, count:, count:]
     wider = (np.einsum("nii->ni", covariance) * (precision @ repeats + 1e-20)).clip(1) @ repeats.T
+    # Weights from a few samples are partly wrong, and those that came out too high count most.
+    wider *= (precision + 1e-20) / (model.precisions(sizes * (1 + error))[0] + 1e-20)
     if scan.corrections.dropouts:  # the more repeats were lost, the less sure that the rest are not
         kept = np.array([curve.kept for curve in curves]) @ (repeats / repeats.sum(axis=0))
         wider /= np.maximum(kept, _FEWEST_KEPT) @ repeats.T
@@ -113,8 +116,11 @@ class _Mixed:
         variance = np.einsum("nk,nkv->nv", sizes[:, :-2], self.parts)
         return self.known / (variance + 1e-12), 1 / (sizes[:, -2:] @ self.kind)
 
-    def sizes(self, together: bool) -> np.ndarray:
-        """(N, parts + 2). `together`, all curves have the same two for the gains."""
+    def sizes(self, together: bool) -> tuple[np.ndarray, np.ndarray]:
+        """(N, parts + 2), and the relative variance that the curves' own scatter gives them.
+
+        `together`, all curves have the same two for the gains.
+        """
         design, count = self.design(self.smooth), self.kind.shape[1]
         sizes = np.ones((len(design), self.parts.shape[1] + 2))
         belief = np.full(sizes.shape[1], _BELIEF)
@@ -135,7 +141,9 @@ class _Mixed:
             seen, due = np.concatenate([by_volume, gains], axis=2)
             start = 1.0 if self.measured else sizes[:, :1]
             sizes = (sizes * seen + belief * start) / (due.clip(0) + belief)
-        return sizes
+        error = 2 * due.clip(0) / (due.clip(0) + belief) ** 2
+        error[:, 0] = 0  # the solver integrates the overall size out
+        return sizes, error
 
 
 def _slow_changes(time: np.ndarray) -> np.ndarray:

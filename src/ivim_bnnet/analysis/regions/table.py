@@ -38,6 +38,7 @@ __all__ = ["RegionTable", "Regions", "compare_models", "region_difference", "reg
 type Row = dict[str, Any]
 type RegionsLike = Regions | Mapping[str, ArrayLike] | ArrayLike
 
+_PERCENTILES = (5, 10, 90, 95)
 _NOT_FITTED = int(Status.OUTSIDE_MASK | Status.INVALID)
 
 
@@ -197,7 +198,20 @@ def _rows(
             "unfitted": drawn - status.size,
             "note": note,
             "smoothed": "yes" if fit.corrections.smoothed else "no",
+            **_histogram(values),
         }
+
+
+def _histogram(values: np.ndarray) -> dict[str, float]:
+    """Noise widens the voxels' histogram and neighbours narrow it, so these only describe a map."""
+    names = [*(f"p{x}" for x in _PERCENTILES), "skewness", "kurtosis"]
+    numbers = [math.nan] * len(names)
+    if values.size:
+        numbers[:-2] = np.percentile(values, _PERCENTILES).tolist()
+    if values.size > 3 and (spread := values.std(dtype=float)):
+        standard = (values - values.mean(dtype=float)) / spread
+        numbers[-2:] = float(np.mean(standard**3)), float(np.mean(standard**4) - 3)
+    return {f"descriptive_{name}": x for name, x in zip(names, numbers, strict=True)}
 
 
 def _note(fit: FitData, status: np.ndarray, pooled: Pooled, name: str) -> str:

@@ -135,7 +135,14 @@ def layer(
 
 
 def _rectify(xp: Any, values: Any) -> Any:
-    return xp.maximum(values, xp.zeros_like(values))  # against a scalar it is not vectorised
+    if xp is not np:
+        return xp.maximum(values, 0)
+    return np.maximum(values, _zeros(values.shape), out=values)  # a scalar is not vectorised
+
+
+@functools.lru_cache(4)
+def _zeros(shape: tuple[int, ...]) -> np.ndarray:
+    return np.zeros(shape, np.float32)
 
 
 def _tiled(xp: Any, values: Any, copies: np.ndarray) -> Any:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ivim_bnnet.analysis.contrasts import subject_values
 from ivim_bnnet.analysis.statistics import spread
 from ivim_bnnet.analysis.study import Contrast, Row, Series, Value
 from ivim_bnnet.formatting import number
@@ -163,11 +164,15 @@ def scans_figure(series: Series, links: Mapping[str, str]) -> Figure:
 
 
 def groups_figure(series: Series, contrast: Contrast) -> Figure:
-    """Each subject's mean in its group. Lines join those of one subject."""
+    """Each subject's mean, or its change, in its group. Lines join those of one subject."""
     quantity = shown(series)
-    groups = [series.within(contrast, group).means() for group in contrast.groups]
+    groups = [subject_values(series, contrast, group) for group in contrast.groups]
     centres = {row: float(np.mean([*means.values()])) for row, means in enumerate(groups) if means}
-    chart = Rows.of(contrast.groups, quantity.heading, _ticks(series, [*centres.values()]), 50)
+    title, ticks = quantity.heading, _ticks(series, [*centres.values()])
+    if contrast.change:
+        changes = [x * quantity.factor for each in groups for x in each.values()]
+        title, ticks = f"change in {title}", ticks_around(0, changes)
+    chart = Rows.of(contrast.groups, title, ticks, 50)
     for row, centre in centres.items():
         chart.line("mean", [centre * quantity.factor] * 2, [row - 0.35, row + 0.35])
     subjects = list(dict.fromkeys(subject for means in groups for subject in means))

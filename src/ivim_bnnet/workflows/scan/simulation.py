@@ -13,7 +13,7 @@ from ivim_bnnet.io.tables.spreadsheet import write_table
 from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.faults import Faults
 from ivim_bnnet.physics.models import get_model
-from ivim_bnnet.physics.phantom import REGIONS, SHAPE, SNR, Phantom, make_phantom
+from ivim_bnnet.physics.phantom import REGIONS, SHAPE, SNR, Phantom, SecondVisit, make_phantom
 from ivim_bnnet.physics.protocol import PUBLISHED_BVALS
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Grid
@@ -33,13 +33,14 @@ def simulate_scan(
     model: str = "biexp",
     faults: Faults | None = None,
     vessels: bool | None = None,
+    visit: SecondVisit | None = None,
     overwrite: bool = False,
 ) -> Phantom:
     """All of `ivim-bnnet simulate`."""
     check_output(out, RECORD, overwrite=overwrite)
     faults, definition = faults or Faults(), get_model(model)
     phantom = make_phantom(
-        bvals, shape, snr, seed, noise, model=model, faults=faults, vessels=vessels
+        bvals, shape, snr, seed, noise, model=model, faults=faults, vessels=vessels, visit=visit
     )
     truth = dict(phantom.truth)
     if definition.vectors:

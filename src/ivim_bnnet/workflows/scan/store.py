@@ -39,6 +39,10 @@ class StoredFit(Fit):
     grid: Grid | None
     names: tuple[str, ...] | None
 
+    @property
+    def _grid(self) -> Grid | None:
+        return self.grid
+
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the maps, with the record that they were loaded with."""
         record = replace(self.record, study=None)

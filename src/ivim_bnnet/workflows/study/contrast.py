@@ -14,7 +14,7 @@ _SESSION = ("ses", "session", "session_id", "visit")
 
 def find_contrast(root: Path, column: str, visits: Sequence[Visit]) -> tuple[Contrast, list[str]]:
     """The contrast, and warnings. `column` is of participants.tsv, a sessions.tsv or the names."""
-    found = _labels(root, column, visits)
+    found = scan_labels(root, column, visits)
     spellings: dict[str, str] = {}
     labels = {
         scan: spellings.setdefault(label.casefold(), label)
@@ -40,7 +40,10 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
-def _labels(root: Path, column: str, visits: Sequence[Visit]) -> dict[str, str]:
+def scan_labels(
+    root: Path, column: str, visits: Sequence[Visit], option: str = "--contrast"
+) -> dict[str, str]:
+    """What each scan has in that column, or for that entity of its name."""
     offered: list[str] = []
 
     def look_up(path: Path, key: str, prefix: str) -> dict[str, str]:
@@ -63,7 +66,7 @@ def _labels(root: Path, column: str, visits: Sequence[Visit]) -> dict[str, str]:
     offered += ["session" if key == "ses" else key for key in entities]
     choices = ", ".join(dict.fromkeys(offered))
     raise InputError(
-        f"--contrast {column}: This is neither a column of participants.tsv nor part of the scans' "
+        f"{option} {column}: This is neither a column of participants.tsv nor part of the scans' "
         "names. " + (f"Choose from: {choices}." if choices else f"Add {root / 'participants.tsv'}.")
     )
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ivim_bnnet.analysis.study import Row, Visit, contrast_rows, gather, repeatability_rows
+from ivim_bnnet.analysis.contrasts import contrast_rows
+from ivim_bnnet.analysis.study import Row, Visit, gather, repeatability_rows
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.formatting import plain_unit
 from ivim_bnnet.io.bids.layout import Layout, Sources
@@ -15,9 +16,11 @@ from ivim_bnnet.io.folder import files_in, read_json, staged, write_json
 from ivim_bnnet.io.record import FORMAT_VERSION, Record, StudyEntry
 from ivim_bnnet.io.results import RECORD
 from ivim_bnnet.io.tables.spreadsheet import write_table
+from ivim_bnnet.physics.acquisition import Acquisition
 from ivim_bnnet.physics.models import MODELS, quantity_of
 from ivim_bnnet.report.overview.page import Entry, entry_name, write_overview
-from ivim_bnnet.workflows.study.contrast import find_contrast, listed
+from ivim_bnnet.workflows.study.contrast import listed
+from ivim_bnnet.workflows.study.design import find_design
 from ivim_bnnet.workflows.study.job import ERROR, PAGE, describe_inputs, finished
 
 TABLE, GROUP_RECORD = "group.csv", "group.json"
@@ -44,6 +47,8 @@ def summarise_study(
     labels: Sequence[str] = (),
     report: bool = True,
     contrast: str | None = None,
+    change: Sequence[str] | None = None,
+    covariates: Sequence[str] = (),
 ) -> tuple[int, list[str]]:
     """Write the group's files from the finished scans. Returns their count, and the warnings."""
     check_dataset(out, [layout.root, *layout.derivatives])
@@ -52,9 +57,8 @@ def summarise_study(
         problem = f"{out}: No scan has finished results. Run `participant` first."
         raise InputError("\n".join([problem, *found.left_out]))
     visits = list(found.visits.values())
-    groups, unlabelled = (
-        (None, []) if contrast is None else find_contrast(layout.root, contrast, visits)
-    )
+    protocols = {row["scan"]: row["protocol"] for row in found.rows}
+    groups, unlabelled = find_design(layout.root, visits, protocols, contrast, change, covariates)
     series = gather(found.rows, visits)
     repeatability = repeatability_rows(series)
     contrasts = contrast_rows(series, groups) if groups else []
@@ -143,7 +147,12 @@ def _scan_columns(sources: Sources, record: Record, keys: list[str]) -> Row:
         "model": record.settings["model"],
         "method": record.settings["method"],
         "verdict": record.summary["verdict"],
+        "protocol": _protocol(record),
     }
+
+
+def _protocol(record: Record) -> str:
+    return Acquisition(**(record.acquisition or {"bvals": record.bvals})).protocol
 
 
 def _whole_scan(record: Record) -> list[Row]:
@@ -172,6 +181,7 @@ def _differences(records: dict[str, Finished]) -> dict[str, list[str]]:
                 # What a method ignores is None. That its method differs says it all.
                 if key not in _PER_SCAN and (value is not None or key == "network")
             },
+            "protocol": _protocol(record),
             "version of ivim-bnnet": record.versions["ivim-bnnet"],
             "use of a mask": record.settings["mask"],
             "use of regions": bool(study.regions),

@@ -1,0 +1,1 @@
+"""The change between two visits of one subject. See docs/change.md."""
