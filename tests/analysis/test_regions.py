@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import stats
 from scipy.ndimage import gaussian_filter
 
 import ivim_bnnet as ivim
@@ -275,3 +276,12 @@ def test_the_static_phantom_has_no_perfusion(public_data):
     table = region_table(fit, labels)
     assert table[1, "D"]["estimate"] == pytest.approx(2.18e-3, rel=0.01)
     assert table[1, "f"]["high"] < 0.015
+
+
+def test_the_histogram_is_described_as_scipy_does(lsq):
+    fit = lsq.fit(patches(LIVER, 1, 200, 15)[0])
+    row, values = region_table(fit, np.ones(200))[1, "f"], fit.estimate["f"].astype(float)
+    found = [row[f"descriptive_{name}"] for name in ("p10", "skewness", "kurtosis")]
+    assert found == pytest.approx(
+        [np.percentile(values, 10), stats.skew(values), stats.kurtosis(values)]
+    )

@@ -77,7 +77,7 @@ def test_a_wide_interval_explains_a_far_value():
 
 
 def test_the_analysis_of_covariance_agrees_with_r():
-    """R's lm(mpg ~ am + wt, mtcars) gives am a coefficient of -0.02362 ± 1.54565, with p = 0.988."""
+    """In R, lm(mpg ~ am + wt, mtcars) gives am -0.02362 ± 1.54565, with p = 0.988."""
     automatic = [
         (21.4, 3.215), (18.7, 3.44), (18.1, 3.46), (14.3, 3.57), (24.4, 3.19), (22.8, 3.15),
         (19.2, 3.44), (17.8, 3.44), (16.4, 4.07), (17.3, 3.73), (15.2, 3.78), (10.4, 5.25),

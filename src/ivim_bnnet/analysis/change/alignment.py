@@ -14,7 +14,7 @@ _PAD = 2  # copies of each end slice: ITK needs four voxels along every axis
 # Sizes are shares of the first visit's field of view, so that they suit a mouse too.
 _RIGID_LEVELS = (1 / 16, 1 / 40)  # of a coarse voxel
 _SMOOTH_LEVELS = ((1 / 40, 40), (1 / 80, 20))  # and the iterations of the demons
-_STIFFNESS = 1 / 60  # the Gaussian that smooths the field in each of them
+_STIFFNESS = 1 / 40  # the Gaussian that smooths the field in each of them
 _SHADING = 1 / 10  # coils and gain change the brightness no faster than this
 _DETAIL = (1 / 150, 1 / 30)  # the band in which organs and vessels show
 _OVERLAP = 0.25  # of the smaller visit's tissue
@@ -142,39 +142,43 @@ def _rigid(first: Anatomy, second: Anatomy) -> np.ndarray:
         for share in _RIGID_LEVELS
     ]
 
-    def improve(start: np.ndarray, images: list[Any]) -> tuple[float, np.ndarray]:
+    def improve(start: np.ndarray, images: list[Any]) -> np.ndarray:
         method, turn = sitk.ImageRegistrationMethod(), sitk.Euler3DTransform(centres[0].tolist())
         method.SetMetricAsCorrelation()
         method.SetInterpolator(sitk.sitkLinear)
-        step = max(images[0].GetSpacing()[:2])
-        method.SetOptimizerAsRegularStepGradientDescent(step, step / 50, 40, 0.6, 1e-12)
-        method.SetOptimizerScales([(first.extent / 4) ** 2] * 3 + [1] * 3)
+        step = max(images[0].GetSpacing()[:2]) / 4
+        method.SetOptimizerAsRegularStepGradientDescent(step, step / 20, 50, 0.7, 1e-12)
+        method.SetOptimizerScales([(first.extent / 2) ** 2] * 3 + [1] * 3)
         method.SetOptimizerWeights([0, 0, 1, 1, 1, 0] if thin else [1] * 6)
         method.SetMovingInitialTransform(
             sitk.AffineTransform(start[:3, :3].ravel().tolist(), start[:3, 3].tolist())
         )
         method.SetInitialTransform(turn)
-        try:
-            method.Execute(*images)
-        except RuntimeError:  # no sample of one lies in the other
-            return np.inf, start
+        method.Execute(*images)
         found = np.eye(4)
         found[:3, :3], found[:3, 3] = (
             np.reshape(turn.GetMatrix(), (3, 3)),
             turn.TransformPoint((0, 0, 0)),
         )
-        return method.GetMetricValue(), start @ found
+        return start @ found
 
     def to_voxels(matrix: np.ndarray) -> np.ndarray:
         return np.linalg.solve(scales[1], matrix @ scales[0])
 
+    def seen(matrix: np.ndarray) -> np.ndarray:
+        return _seen(second, _apply(to_voxels(matrix), np.indices(first.s0.shape, np.float32)))
+
+    def met(matrix: np.ndarray) -> np.ndarray:
+        return (first.s0 > 0) & (seen(matrix) > 0)
+
     def rank(matrix: np.ndarray) -> float:
         """The metric alone would favour a corner in which the two happen to agree."""
-        seen = _seen(second, _apply(to_voxels(matrix), np.indices(first.s0.shape, np.float32)))
-        return _similarity(first, seen) * np.count_nonzero(seen > 0) ** 0.5
+        return _similarity(first, seen(matrix)) * met(matrix).sum() ** 0.5
 
-    rough = max((improve(start, levels[0])[1] for start in (placed, centred)), key=rank)
-    return to_voxels(improve(rough, levels[1])[1])
+    # From a start at which they hardly meet, ITK would lose its samples.
+    starts = [centred, placed] if met(placed).sum() > _OVERLAP * met(centred).sum() else [centred]
+    rough = max((improve(start, levels[0]) for start in starts), key=rank)
+    return to_voxels(improve(rough, levels[1]))
 
 
 def _demons(first: Anatomy, seen: np.ndarray) -> np.ndarray:

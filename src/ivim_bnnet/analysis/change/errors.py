@@ -26,6 +26,7 @@ class Errors(NamedTuple):
     std: np.ndarray  # of each voxel's difference
     day_to_day: float  # as a share of the value, for the difference of two days
     misalignment: tuple[float, float]  # in voxels: within the slices, and through them
+    border: np.ndarray  # the part of `std` from that. It has one sign along a border
     stated: np.ndarray | None  # the part of `std` that a study's repeatability gave
 
 
@@ -55,8 +56,13 @@ def find_errors(
     found = optimize.minimize(cost, np.log([0.03, 0.2, 0.2]), bounds=[(-9, 1)] * 3)
     sizes = np.exp(found.x) * parts.any(axis=1)
     std = np.sqrt(base + np.tensordot(sizes**2, terms, 1)).astype(np.float32)
+    border = np.sqrt(np.tensordot(sizes[1:] ** 2, terms[1:], 1)).astype(np.float32)
     return Errors(
-        std, float(sizes[0]) if share is None else share, (float(sizes[1]), float(sizes[2])), stated
+        std,
+        float(sizes[0]) if share is None else share,
+        (float(sizes[1]), float(sizes[2])),
+        border,
+        stated,
     )
 
 
@@ -73,7 +79,8 @@ class Correlation:
     shared errors and resampling, and by what differs from day to day."""
 
     def __init__(self, change: np.ndarray, errors: Errors) -> None:
-        self.errors, standard = errors, change / errors.std
+        self.errors = errors
+        self.standard = standard = change / errors.std
         # The rim of what changed has changed a little too.
         outlying = ndimage.binary_dilation(np.abs(standard) > _OUTLYING)
         same = np.isfinite(standard) & ~outlying
@@ -90,10 +97,17 @@ class Correlation:
             for n, m in zip(self.by_lag.shape, box.shape, strict=True)
         )
         found = float(np.sum(_lags(box) * self.by_lag[tuple(near)], dtype=float))
+        single = self.by_lag[tuple(n // 2 for n in self.by_lag.shape)]
+        # Where the prior decides, as for D* in muscle, estimates scatter by less than their std.
+        # So a region may scatter more than the scan as a whole does, up to that std.
+        own = np.clip(
+            self.standard[at].var() / max(single - found, TINY), 1, max(1 / (single + TINY), 1)
+        )
         # The far lags are noisy, and must not take it below what independent voxels would have.
-        alone = self.by_lag[tuple(n // 2 for n in self.by_lag.shape)] * np.sum(box**2)
+        found = own * max(found, single * np.sum(box**2))
+        border = self.errors.border[at].mean()
         stated = 0 if self.errors.stated is None else self.errors.stated[at].mean()
-        return float(max(found, alone) * std.mean(dtype=float) ** 2 + stated**2)
+        return float(found * std.mean(dtype=float) ** 2 + stated**2 + border**2)
 
 
 def _lags(values: np.ndarray) -> np.ndarray:
