@@ -144,7 +144,7 @@ def faults(_):
         "breathing": {"breathing": 15},
     }
     each_fault["all"] = {k: v for fault in each_fault.values() for k, v in fault.items()}
-    row("Fault", "All stages off", "Default", "`spatial=True`")
+    row("Fault", "All stages off", "`spatial=False`", "Default")
     for name, fault in each_fault.items():
         scan = ivim.make_phantom(
             bvals, (112, 112, 16), 20, faults=ivim.Faults(**fault), vessels=True
@@ -154,7 +154,7 @@ def faults(_):
             scan.labels > 0,
             [],
         )
-        for options in (OFF, {}, {"spatial": True}):
+        for options in (OFF, {"spatial": False}, {}):
             fit = ivim.Estimator(bvals, **options).fit(image, scan.mask)
             scores = ivim.score(fit, scan.truth, organs)
             errors = (100 * scores[n].rmse / scan.truth[n][organs].mean() for n in NAMES)
@@ -168,8 +168,8 @@ def real(folder):
     row("", "Pancreas D", "Voxel wCV, %", "Voxels agree, %", "Region wCV, %", "Regions agree, %")
     for title, options in (
         ("All stages off", OFF),
+        ("`spatial=False`", {"spatial": False}),
         ("Default", {}),
-        ("`spatial=True`", {"spatial": True}),
     ):
         pancreas, voxels, regions = [], [], []
         for name in ("volunteer1", "volunteer2", "volunteer3"):

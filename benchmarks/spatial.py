@@ -29,8 +29,10 @@ TEXTURE = {"D": 0.06, "f": 0.15, "Dstar": 0.15, "S0": 0.06}
 
 def both(acquisition, data, mask=None, **settings):
     """The voxel fit, and the same with neighbours."""
-    voxels = ivim.Estimator(acquisition, spatial=False, motion=False, **settings).fit(data, mask)
-    return voxels, use_neighbours(deepcopy(voxels))
+    estimators = (
+        ivim.Estimator(acquisition, spatial=x, motion=False, **settings) for x in (False, True)
+    )
+    return [each.fit(data, mask) for each in estimators]
 
 
 def liver(rng):
@@ -76,6 +78,40 @@ def lesions():
                 total += [(excess * share)[:, size == mm].sum(axis=1) for mm in DIAMETERS]
         cells = (" / ".join(f"{100 * x:.0f}" for x in row) for row in kept / true)
         print(f"| {snr} |", " | ".join(cells), "|", flush=True)
+
+
+def coverage():
+    """Of f in lesions of 20 to 60 voxels at SNR 20, by how many times its surroundings' it is."""
+    factors = (0.2, 0.5, 2, 3, 5)
+    print("| f, times that around |", " | ".join(map(str, factors)), "|")
+    for title, slices, radii in (("One slice", 1, (2.6, 4.3)), ("3-D", 6, (2.15, 3.05))):
+        rng, cells, shape = np.random.default_rng(0), [], (96, 96, slices)
+        x, y, z = np.indices(shape)
+        for factor in factors:
+            radius = rng.uniform(*radii, (4, 4))[x // 24, y // 24]
+            at = (
+                np.hypot(np.hypot(x % 24 - 11.7, y % 24 - 11.2), (2 * z - 5.3) * (slices > 1))
+                < radius
+            )
+            truth = {name: values[..., :slices] for name, values in liver(rng).items()}
+            truth["f"] *= np.where(at, factor, 1) * 0.08 / LIVER["f"]
+            fit = ivim.Estimator(BVALS).fit(scanned(truth, 20, rng))
+            cells.append(f"{ivim.score(fit, {'f': truth['f']}, at)['f'].coverage:.0%}")
+        print(f"| {title} |", " | ".join(cells), "|", flush=True)
+
+
+def pseudo_diffusion():
+    """The voxels' median D* in an organ whose D* is 20, over the region's value."""
+    for snr in (15, 30, 60):
+        rng = np.random.default_rng(0)
+        truth = liver(rng)
+        truth["Dstar"] *= 0.02 / LIVER["Dstar"]
+        fits = both(BVALS, scanned(truth, snr, rng)[:64, :64, :6])
+        rows = (ivim.region_table(fit, np.ones((64, 64, 6)))[1, "Dstar"] for fit in fits)
+        print(
+            f"SNR {snr}:",
+            " without, and with: ".join(f"{x['median'] / x['estimate']:.2f}" for x in rows),
+        )
 
 
 def spots():
@@ -144,22 +180,25 @@ def models():
 def cost():
     """For each voxel with signal; the others cost next to nothing."""
     for slices in (21, 63):
-        voxels = both(BVALS, ivim.make_phantom(BVALS, (144, 144, slices)).data)[0]
+        voxels = ivim.Estimator(BVALS).voxel_fit(ivim.make_phantom(BVALS, (144, 144, slices)).data)
         seconds = []
         for fit in (deepcopy(voxels) for _ in range(3)):
             start = time.perf_counter()
-            use_neighbours(fit)
+            use_neighbours(fit, 0.9, bool)
             seconds.append(time.perf_counter() - start)
-        count = np.count_nonzero(voxels.has_signal)
+        count = np.count_nonzero(voxels.maps.status & ivim.Status.NO_SIGNAL == 0)
         tracemalloc.start()
-        use_neighbours(voxels)
+        use_neighbours(voxels, 0.9, bool)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(f"{slices} slices: {min(seconds) / count * 1e6:.2f} µs a voxel, {peak / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (lesions, spots, shuffled, models, cost)}
+    parts = {
+        part.__name__: part
+        for part in (lesions, coverage, pseudo_diffusion, spots, shuffled, models, cost)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     for chosen in parser.parse_args().parts:

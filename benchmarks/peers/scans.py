@@ -82,8 +82,8 @@ def main():
         results = {"`lsq`": fit(phantom.data, scored, method="lsq")} | peers(phantom, scored, work)
         if not args.peers_only:
             scan = ivim.Scan(phantom.data, phantom.acquisition, ivim.Grid(phantom.affine))
+            results["`bnnet`, `--no-spatial`"] = fit(scan, phantom.mask, spatial=False)
             results["`bnnet`, defaults"] = fit(scan, phantom.mask)
-            results["`bnnet`, `spatial`"] = fit(scan, phantom.mask, spatial=True)
         for method, result in results.items():
             cells.setdefault(method, []).append(cell(result, phantom.truth, scored))
     print(f"{scored.sum()} voxels. Error in % for D / f / D*, and % that 90% intervals cover.\n")

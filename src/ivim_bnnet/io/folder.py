@@ -36,11 +36,6 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def real(path: str | Path) -> Path:
-    """Without links. Before Python 3.13, `Path.resolve` raises RuntimeError at a loop of them."""
-    return Path(os.path.realpath(path))
-
-
 def files_in(folder: Path) -> list[str]:
     """The relative names of all files under `folder`."""
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
@@ -79,9 +74,9 @@ def check_output(
             f"{out}: This folder holds earlier results. Give another with -o, or replace them "
             "with --overwrite."
         )
-    replaced = {real(out / name) for name in earlier}
+    replaced = {(out / name).resolve() for name in earlier}
     for path in inputs:
-        if real(path) in replaced:
+        if Path(path).resolve() in replaced:
             raise InputError(f"{path}: This input would be replaced. Give another folder with -o.")
 
 
@@ -145,7 +140,7 @@ def _listed(out: Path, record: str) -> set[str]:
     """The files that earlier runs claim. A copy may lack the hidden list."""
     lists = [read_json(out / name).get("files") for name in (_list_name(record), record)]
     names = {str(name) for listed in lists if isinstance(listed, list) for name in listed}
-    return {name for name in names if real((out / name).parent).is_relative_to(real(out))}
+    return {name for name in names if (out / name).parent.resolve().is_relative_to(out.resolve())}
 
 
 def _earlier(out: Path, record: str) -> set[str]:

@@ -52,6 +52,6 @@ def _number(cell: str, column: str) -> float:
     if cell.casefold() in MISSING:
         return math.nan
     try:
-        return float(cell.replace(",", "."))  # neither column ever reaches a thousand
+        return float(cell.replace(",", ".").replace("−", "-"))  # neither ever reaches a thousand
     except ValueError:
         raise InputError(f"{cell!r} in the column {column} is no number.") from None

@@ -7,6 +7,7 @@ import numpy as np
 
 from ivim_bnnet.analysis.narrative import ANISOTROPY, nouns
 from ivim_bnnet.formatting import count, numbered, percent
+from ivim_bnnet.methods.settings import MAPS
 from ivim_bnnet.physics.acquisition import COLUMNS
 from ivim_bnnet.physics.model import Parameter, Role
 from ivim_bnnet.physics.protocol import describe
@@ -14,6 +15,7 @@ from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.physics.status import Status
 from ivim_bnnet.result import FitData
 
+_REGISTRATIONS = {None: "deformable", "slices": "slice-wise"}  # the other kinds go by their names
 _ROLES = {"prior": "The prior was", "bounds": "The bounds were"}
 
 
@@ -90,7 +92,8 @@ def _stages(fit: FitData) -> Iterator[str]:
             "their mean position" if reference is None else f"the position of volume {reference}"
         )
         yield (
-            f"Motion was corrected by deformable registration of all volumes to {place} (median "
+            f"Motion was corrected by {_REGISTRATIONS.get(motion.kind, motion.kind)} registration "
+            f"of all volumes to {place} (median "
             f"RMS displacement {np.median(moved):.1f} mm, largest {max(moved):.1f} mm)."
         )
     elif motion:
@@ -137,8 +140,11 @@ def settings_table(fit: FitData) -> dict[str, str]:
         "noise": fit.noise + (" (chosen from the data)" if settings.noise == "auto" else ""),
         "network": "the default" if settings.network is None else "from a file",
         "max_b": settings.max_b or fit.model.max_b,
+        "adc_b": fit.model.adc_b or "not used",
         "reference": "the mean position" if settings.reference is None else settings.reference,
     }
+    plain |= {name: given.described for name in MAPS if (given := getattr(settings, name))}
+    plain |= {name: "not given" for name in (*MAPS, "floor") if getattr(settings, name) is None}
     table = {name: plain.get(name, value) for name, value in used.items()} | dict(fit.details)
     shown = {name.replace("_", "-"): _plain(value) for name, value in table.items()}
     return shown | {"version": version("ivim-bnnet")}
@@ -148,6 +154,8 @@ def _plain(value: object) -> str:
     if isinstance(value, Mapping):  # its lists and tables are left to fit.json
         short = {name: each for name, each in value.items() if isinstance(each, str | int | float)}
         return ", ".join(f"{name} {_plain(each)}" for name, each in short.items())
+    if isinstance(value, tuple):
+        return ", ".join(map(_plain, value))
     if isinstance(value, bool | np.bool_):
         return "on" if value else "off"
     return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -14,9 +14,7 @@ from ivim_bnnet.io.regions import read_regions
 from ivim_bnnet.io.repeatability import read_repeatability
 from ivim_bnnet.io.tables.spreadsheet import write_table
 from ivim_bnnet.io.text import naming
-from ivim_bnnet.regions import Regions
 from ivim_bnnet.report.change.page import write_change_report
-from ivim_bnnet.result import FitData
 from ivim_bnnet.runtime import on_all_cores
 from ivim_bnnet.scan import Scan
 from ivim_bnnet.workflows.scan.store import load_fit
@@ -51,8 +49,10 @@ def compare_folders(
     drawn = []
     for path, fit, files in ((before, first, rois), (after, second, rois_after)):
         with naming(path):
-            grid = fit.image_grid
-        drawn.append(_regions(files, roi_names, fit) if files else None)
+            # The regions' reader places them by a scan's grid, and looks at none of its samples.
+            blank = np.broadcast_to(np.float32(0), (*fit.status.shape, len(fit.acquisition)))
+            scan = Scan(blank, fit.acquisition, fit.image_grid)
+        drawn.append(read_regions(files, roi_names, scan) if files else None)
     stated = repeatability and read_repeatability(repeatability, first.model.name)
     change = compare_fits(
         first, second, register, false_discovery=false_discovery, repeatability=stated
@@ -73,12 +73,6 @@ def compare_folders(
             write_change_report(folder / "report.html", change, table)
         write_json(folder / RECORD, plain(_record(change) | {"files": [*files_in(folder), RECORD]}))
     return change
-
-
-def _regions(files: Sequence[Path], names: Path | None, fit: FitData) -> Regions:
-    """Their reader places them by a scan's grid, and looks at none of its samples."""
-    blank = np.broadcast_to(np.float32(0), (*fit.status.shape, len(fit.acquisition)))
-    return read_regions(files, names, Scan(blank, fit.acquisition, fit.image_grid))
 
 
 def _record(change: Change) -> dict[str, object]:

@@ -7,6 +7,7 @@ import numpy as np
 lazy from scipy.optimize import brentq, nnls
 
 from ivim_bnnet.analysis.regions.table import RegionTable
+from ivim_bnnet.arrays import TINY
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.numerics.curves import Curves
 from ivim_bnnet.physics import magnitude
@@ -40,12 +41,14 @@ def spectra(table: RegionTable) -> dict[str, Spectrum]:
     if (found := table.curves) is None:
         return {}
     b, shape = found.design.inputs[0], magnitude.coils(found.coils)
-    return {
-        region: _spectrum(
-            b, found.curves.map(lambda x, i=i: x[..., [i]]), shape, found.fit.settings.level
+    result = {}
+    for i, region in enumerate(table.pooled):
+        known = found.curves.gain[:, i] > 0
+        curve = found.curves.map(
+            lambda x, i=i, known=known: x[known][:, [i]] if x.ndim > 1 else x[[i]]
         )
-        for i, region in enumerate(table.pooled)
-    }
+        result[region] = _spectrum(b[known], curve, shape, found.fit.settings.level)
+    return result
 
 
 def spectrum_rows(found: Mapping[str, Spectrum]) -> list[dict[str, Any]]:
@@ -62,15 +65,12 @@ def _spectrum(b: np.ndarray, curve: Curves, shape: magnitude.Coils, level: float
     means, gain = curve.means[:, 0].astype(float), curve.gain[:, 0].astype(float)
     signal, slope = means, np.ones_like(means)
     if curve.floor is not None:
-        floor = (
-            curve.floor[:, 0]
-            * curve.first
-            / magnitude.relative_mean(np, curve.floor[0] ** -2, shape)
-            / curve.floor[0]
-        )
+        # `Curves` has the floor over the first node's true signal, whose magnitude is `first`.
+        first = curve.floor[0] * magnitude.relative_mean(np, curve.floor[0] ** -2, shape)
+        floor = np.maximum(curve.floor[:, 0] * curve.first / first, TINY)
         signal = floor * np.sqrt(magnitude.signal_power(np, (means / floor) ** 2, shape))
         slope = signal / np.maximum(means, floor)
-    spare = curve.freedom[0] + 1 - np.count_nonzero(gain)
+    spare = curve.freedom[0] + 1 - len(gain)
     sigma = np.sqrt(curve.rest[0] / spare) if spare > 0 else curve.scatter[0]
     white = whitening(curve)[0] * gain * slope / sigma
     decays = white @ np.exp(-np.outer(b * (1 if curve.b_scale is None else curve.b_scale), RATES))
@@ -88,7 +88,7 @@ def _spectrum(b: np.ndarray, curve: Curves, shape: magnitude.Coils, level: float
     if misfit(strongest) > allowed:
         strength = brentq(lambda x: misfit(x) - allowed, weakest, strongest, xtol=0.02)
     best = solve(white @ signal, strength)
-    noise = np.random.default_rng(0).standard_normal((_REPLICATES, len(b))) * (gain > 0)
+    noise = np.random.default_rng(0).standard_normal((_REPLICATES, len(b)))
     weights = np.array([best, *(solve(decays @ best + each, strength) for each in noise)])
     weights /= weights.sum(axis=1, keepdims=True) + np.finfo(float).tiny
     low, high = np.quantile(weights[1:], [(1 - level) / 2, (1 + level) / 2], axis=0)

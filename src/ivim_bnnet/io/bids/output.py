@@ -10,7 +10,7 @@ from typing import Any
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.formatting import plain_unit
 from ivim_bnnet.io.bids.layout import BidsFile
-from ivim_bnnet.io.folder import check_writable, claimed, read_json, real, staged, write_json
+from ivim_bnnet.io.folder import check_writable, claimed, read_json, staged, write_json
 from ivim_bnnet.io.record import Record
 from ivim_bnnet.io.results import CORRECTED, KINDS, RECORD, Rename
 from ivim_bnnet.physics.model import S0
@@ -87,7 +87,7 @@ def check_dataset(out: Path, inputs: list[Path]) -> None:
     ours = isinstance(makers, list) and any(
         isinstance(maker, dict) and maker.get("Name") == PROGRAM for maker in makers
     )
-    if real(out) in inputs or (not ours and (out / DESCRIPTION).exists()):
+    if out.resolve() in inputs or (not ours and (out / DESCRIPTION).exists()):
         raise InputError(
             f"{out}: This folder is an input or another data set. Give the results a folder of "
             "their own, such as BIDS_DIR/derivatives/ivim-bnnet."

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ivim_bnnet.io.bids.layout import Layout
 from ivim_bnnet.io.bids.output import check_dataset, start_dataset
-from ivim_bnnet.io.folder import real
 from ivim_bnnet.workflows.scan.options import ScanOptions
 from ivim_bnnet.workflows.study.cluster import run_on_cluster
 from ivim_bnnet.workflows.study.job import Job, Outcome, describe_choices, run_job
@@ -29,7 +28,7 @@ def fit_study(
     if options.settings.network is not None:  # workers have other working folders
         network = Path(options.settings.network).absolute()
         options = replace(options, settings=replace(options.settings, network=network))
-    out = real(out)
+    out = out.resolve()
     start_dataset(out)
     jobs = [Job(scan, out, options, choices, bool(layout.derivatives), overwrite) for scan in scans]
     running = map(run_job, jobs) if scheduler is None else run_on_cluster(jobs, scheduler, say)
