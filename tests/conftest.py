@@ -20,6 +20,8 @@ def pytest_configure(config):
         os.environ["IVIM_BNNET_TEST_CACHE"] = folder.name
     os.environ["IVIM_BNNET_CACHE"] = os.environ["IVIM_BNNET_TEST_CACHE"]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # in workers and commands that tests start
+    if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores between them
+        os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
 
 
 @pytest.fixture(scope="session")

@@ -213,3 +213,11 @@ def test_progress_goes_to_a_function_that_can_cancel():
 
         with pytest.raises(KeyboardInterrupt, match=name):
             ivim.Estimator(data.acquisition, progress=cancel).fit(data)
+
+
+def test_the_number_of_cores_changes_nothing(monkeypatch):
+    body, fits = make_body(), []
+    for count in (1, 3):
+        monkeypatch.setattr("ivim_bnnet.runtime.cpu_count", lambda count=count: count)
+        fits.append(body.fit(spatial=True))
+    np.testing.assert_equal(fits[0].high, fits[1].high)

@@ -91,7 +91,8 @@ class Estimator:
     def voxel_fit(self, data: Scan | ArrayLike, mask: ArrayLike | None = None) -> VoxelFit:
         """What the neighbours' network is given: the fit as it stands before that stage."""
         scan = self._as_scan(data)
-        return self._fit_voxels(scan, mask, self.settings.resolved(True), CHUNK, silent)
+        settings = replace(self.settings.resolved(True), spatial=True)
+        return self._fit_voxels(scan, mask, settings, CHUNK, silent)
 
     def _fit_voxels(
         self, scan: Scan, mask: ArrayLike | None, settings: Settings, chunk: int, progress: Progress

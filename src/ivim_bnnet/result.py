@@ -103,7 +103,7 @@ class FitData:
 
     @property
     def _grid(self) -> Grid | None:
-        return self.scan and self.scan.grid
+        return None if self.scan is None else self.scan.grid
 
     def expected(self, signal: np.ndarray, at: Any = ...) -> np.ndarray:
         """What the samples of the voxels `at` scatter about, if `signal`, (..., n), is true."""

@@ -95,7 +95,8 @@ def test_every_output_holds_what_the_api_gives(fit):
         np.testing.assert_allclose(image.affine, PHANTOM.affine)
         assert image.get_data_dtype() == (np.uint8 if name in ("status", "uncertain") else "f4")
 
-    files = [*(f"{name}.nii.gz" for name in wanted), "fit.json", "regions.csv", "report.html"]
+    files = [*(f"{name}.nii.gz" for name in wanted), "fit.json", "report.html"]
+    files += ["regions.csv", "models.csv"]
     assert sorted(files) == fit.record["files"] == sorted(p.name for p in fit.out.glob("[!.]*"))
     assert fit.record["format_version"] == 1 and fit.record["warnings"] == []
     assert fit.record["network_hash"] == api.details["network_hash"]

@@ -71,7 +71,9 @@ def exact(fit):
         )
         ones, pairs = np.ones(shape), len(values) * (len(values) - 1) // 2
         return replace(
-            fit, model=model, prior=resolve_prior("broad", model), acquisition=acquisition,
+            fit,
+            settings=replace(fit.settings, model=name),
+            model=model, prior=resolve_prior("broad", model), acquisition=acquisition,
             scan=Scan(model.signal(acquisition, values), acquisition, Grid()), estimate=values,
             std=std, low=low, high=high, pairs=np.zeros((*shape, pairs)), sigma=ones, kept=ones,
             status=np.zeros(shape, np.uint8), used=np.ones(48, bool),

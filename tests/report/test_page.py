@@ -41,7 +41,8 @@ def test_a_whole_page_loads_offline_and_keeps_names_as_text(phantom, mended, reg
     options = {"title": MARKUP, "warnings": [MARKUP], "overview": "../a b#c/report.html"}
     shown = opened(mended, regions=regions, **options)
     sections = shown.locator("section").evaluate_all("all => all.map(each => each.id)")
-    assert " ".join(sections) == "verdict maps regions curves done residuals correlations methods"
+    order = "verdict maps regions curves models done residuals correlations methods"
+    assert " ".join(sections) == order
     for axis, index in zip("xy", np.argwhere(phantom.labels[..., 2] == 2)[0], strict=True):
         shown.locator(f"#voxel-{axis}").fill(str(index))
     shown.get_by_role("slider").fill("2")
@@ -165,7 +166,9 @@ def test_every_model_gets_its_region_curves_and_columns(exact, page, name):
     for q in fit.model.shown:
         assert f">{q.label} = " in text and f"<th>{q.label} <small>" in section(text, "regions")
     assert text.count("--strength: 0") == len(fit.model.shown) * (len(fit.model.shown) - 1) // 2
-    assert text.count('class="fitted') == (2 if name in ("t2", "ballistic") else 1)
+    assert section(text, "curves").count('class="fitted') == (
+        2 if name in ("t2", "ballistic") else 1
+    )
     assert "A1" not in text and ("D*" in text) == ("Dstar" in fit.estimate)
 
 

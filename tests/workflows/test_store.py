@@ -232,7 +232,8 @@ def test_a_study_of_the_first_release_goes_on(first_release, capsys):
     np.savetxt(bids / "dwi.cval", np.zeros(104))  # which that release did not read
     drawn = ("--derivatives", str(first_release / "drawn"))
     assert study(bids, out, *drawn, level="group") == 0
-    assert group_rows(out) == before
+    for new, old in zip(group_rows(out), before, strict=True):
+        assert new.items() >= old.items()
     (bids / "dwi.cval").unlink()
 
     more = (*drawn, "--no-report", "--participant-label")

@@ -59,7 +59,7 @@ def test_maps_regions_and_table_of_a_study(tmp_path):
     assert not any(os.fsencode(tmp_path) in content for content in files.values())
 
     rows = group_rows(out)
-    assert len(rows) == 3 * 2 * 4
+    assert len(rows) == 3 * 2 * 6
     for row in rows:
         if row["parameter"] == "D":
             factor = {"'=liver": 1, "lesion": 2}[row["region"]]

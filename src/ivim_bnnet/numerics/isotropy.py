@@ -25,7 +25,7 @@ def anisotropic(xp: Any, design: Design, shape: Sequence[Any], weights: Any) -> 
     0 of their posterior, taken as Gaussian, over that of their prior (the Savage-Dickey ratio).
     """
     odds: Any = math.log(_CHANCE / (1 - _CHANCE))
-    rest = []  # the part of each earlier parameter that those before it do not explain
+    rest: list[Any] = []  # the part of each earlier parameter that those before it do not explain
     for name, values in zip(design.model.zero_if_isotropic, shape, strict=True):
         mean = (weights * values).sum(axis=-1, keepdims=True)
         centred = values - mean

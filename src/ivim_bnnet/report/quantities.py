@@ -54,16 +54,17 @@ class Shown(NamedTuple):
 
 def quantities(model: physics.Model) -> list[Shown]:
     """What is shown of a model, with S0 last."""
-    return [_for_reader(q) for q in model.shown]
+    return [for_reader(q) for q in model.shown]
 
 
 def quantity(name: str) -> Shown:
     """The quantity of that name in the first model that has one."""
     having = (model.name for model in MODELS.values() if name in model.names)
-    return _for_reader(quantity_of(next(having, "biexp"), name))
+    return for_reader(quantity_of(next(having, "biexp"), name))
 
 
-def _for_reader(q: physics.Quantity) -> Shown:
+def for_reader(q: physics.Quantity) -> Shown:
+    """With the unit in which it is shown."""
     units = {"mm²/s": ("10⁻³ mm²/s", 1e3), "signal": ("signal units", 1)}
     return Shown(q.name, q.label, *units.get(q.unit, (q.unit, 1)), q.role)
 

@@ -53,11 +53,11 @@ def compare_folders(
             blank = np.broadcast_to(np.float32(0), (*fit.status.shape, len(fit.acquisition)))
             scan = Scan(blank, fit.acquisition, fit.image_grid)
         drawn.append(read_regions(files, roi_names, scan) if files else None)
-    stated = repeatability and read_repeatability(repeatability, first.model.name)
+    stated = read_repeatability(repeatability, first.model.name) if repeatability else None
     change = compare_fits(
         first, second, register, false_discovery=false_discovery, repeatability=stated
     )
-    table = drawn[0] and change.region_table(drawn[0], after=drawn[1])
+    table = change.region_table(drawn[0], after=drawn[1]) if drawn[0] else None
     maps = {
         f"{name}_{end}": values
         for kind, end in _KINDS.items()

@@ -21,6 +21,7 @@ type Compared = Mapping[str, Mapping[str, Pooled]]  # by region, then by model
 
 # A Bayes factor of 20 is "strong" evidence by the usual scale.
 _CLEARLY = math.log(20)
+_PROMISING = _CLEARLY - 2  # for a rough evidence, which may be too low by that much
 _LISTED = 5  # regions in one sentence
 
 
@@ -91,7 +92,7 @@ def model_table(curves: RegionCurves, regions: Sequence[str], models: Sequence[s
     for region, each in compared.items():
         evidence, measured = np.array([(x.evidence, x.measured) for x in each.values()]).T
         # A range twice as wide halves the evidence for each parameter that the data determine.
-        chances = softmax(evidence + np.log([[1], [2], [0.5]]) * measured, axis=1).T.tolist()
+        chances = softmax(evidence + np.log([1, 2, 0.5])[:, None] * measured, axis=1).T.tolist()
         for (model, found), chance in zip(each.items(), chances, strict=True):
             known = math.isfinite(found.low[0])
             row = {"region": region, "model": model} | {
@@ -115,7 +116,7 @@ def better_models(curves: RegionCurves, own: Sequence[Pooled]) -> dict[int, Bett
     rivals = defaultdict[int, dict[str, Pooled]](dict)
     for rival in models_for(curves.fit.samples.acquisition, curves.fit.model):
         close = (
-            np.flatnonzero(curves.rough_evidence(rival) > evidence).tolist()
+            np.flatnonzero(curves.rough_evidence(rival) > evidence + _PROMISING).tolist()
             if rival != name
             else []
         )
@@ -150,7 +151,7 @@ def _like(best: Pooled, fitted: Pooled) -> dict[str, float]:
 
 def advice(better: Mapping[str, Better], own: str) -> Iterator[str]:
     """A sentence for each model that some regions follow better."""
-    regions, moved = defaultdict(list), defaultdict(list)
+    regions, moved = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for region, found in better.items():
         regions[found.model].append(region)
         moved[found.model] += found.moved

@@ -165,14 +165,17 @@ class RegionCurves:
         low, high = np.quantile(values, chances, axis=2, weights=each, method="inverted_cdf")
         lowest[-1] = -np.inf  # S0 may be negative, in noise about zero
         estimate = estimate.clip(lowest, highest)
-        spread = std.T, low.clip(lowest, estimate).T, high.clip(estimate, highest).T
-        spread = *spread, covariance * ndtri((1 + level) / 2) ** 2
+        known = 1 if self.known else np.nan
+        low, high = known * low.clip(lowest, estimate), known * high.clip(estimate, highest)
         fit_p, residual = self._lack_of_fit(curves, draws.residual, design.size)
         return [
             Pooled(
                 model,
                 estimate[:, i],
-                *(x[i] if self.known else x[i] * np.nan for x in spread),
+                known * std[:, i],
+                low[:, i],
+                high[:, i],
+                known * covariance[i] * ndtri((1 + level) / 2) ** 2,
                 evidence=float(draws.evidence[i]),
                 measured=float(draws.measured[i]),
                 fit_p=float(fit_p[i]),

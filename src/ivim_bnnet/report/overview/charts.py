@@ -13,9 +13,8 @@ from ivim_bnnet.analysis.contrasts import subject_values
 from ivim_bnnet.analysis.statistics import spread
 from ivim_bnnet.analysis.study import Contrast, Row, Series, Value
 from ivim_bnnet.formatting import number
-from ivim_bnnet.physics.models import get_model
 from ivim_bnnet.report.charts import Chart, Mark, ticks_around
-from ivim_bnnet.report.quantities import Shown, quantities
+from ivim_bnnet.report.quantities import Shown, for_reader
 
 MAX_LABELS = 30  # along an axis; more would overlap
 MAX_TIPS = 200  # beyond this only the odd values of a chart get one, which keeps the page small
@@ -72,7 +71,7 @@ class Figure(NamedTuple):
 
 def shown(series: Series) -> Shown:
     """The series' parameter, in a reader's unit."""
-    return next(q for q in quantities(get_model(series.model)) if q.name == series.quantity.name)
+    return for_reader(series.quantity)
 
 
 def place(series: Series, several_models: bool = False) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 _VOXELS = 20_000
 
 
+@np.errstate(invalid="ignore", over="ignore")  # samples may be as large as float32 holds
 def has_floor(data: np.ndarray) -> bool:
     """Judged by the darkest curves of (..., volumes).
 
@@ -13,10 +14,9 @@ def has_floor(data: np.ndarray) -> bool:
     """
     table = data.reshape((-1, data.shape[-1]), order="A")
     some = table[:: len(table) // _VOXELS | 1]
-    with np.errstate(invalid="ignore", over="ignore"):
-        if not np.nanmin(some, initial=0) < 0:
-            return True
-        some = np.where(np.isfinite(some), some, 0).astype(np.float32)
+    if not np.nanmin(some, initial=0) < 0:
+        return True
+    some = np.where(np.isfinite(some), some, 0).astype(np.float32)
     # A whole curve of one negative value marks what a program left out.
     some = some[some.max(axis=1) > some.min(axis=1)]
     depths = -some[some < 0]
