@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 import ivim_bnnet as ivim
 from benchmarks.exact import exact_posterior
 from benchmarks.regions import PROTOCOLS, column, measure, table_of, uniform_regions
-from ivim_bnnet.analysis.regions.pooling import block_curves
+from ivim_bnnet.analysis.regions.pooling import block_curves, mean_curve
 from ivim_bnnet.analysis.regions.scatter import lasting_gains
 from ivim_bnnet.analysis.regions.table import Regions, region_difference, region_table
 from ivim_bnnet.methods.chunks import VoxelTable
@@ -142,6 +142,19 @@ def test_the_scan_shows_whether_repeats_share_their_errors(lasting):
     for name in ("f", "Dstar"):
         low, high = (column(table, name, end) for end in ("low", "high"))
         assert 0.85 < np.mean((low < LIVER[name]) & (LIVER[name] < high)) < 0.95
+
+
+def test_noise_that_neighbours_share_averages_out_more_slowly():
+    bvals, rng = B[::4], np.random.default_rng(0)
+    noise = gaussian_filter(rng.normal(size=(64, 64, 2, len(bvals))), (0.6, 0.6, 0, 0), mode="wrap")
+    data = MODELS["biexp"].signal(bvals, LIVER) + 0.02 * noise / noise.std()
+    table = VoxelTable.of(ivim.Estimator(bvals, motion=False).prepare(data))
+    block = np.ravel_multi_index(
+        np.indices((16, 16, 1)).reshape(3, -1), (64, 64, 2), order=table.order
+    )
+    means = data.reshape(4, 16, 4, 16, 2, -1).mean(axis=(1, 3))
+    expected = mean_curve(table, np.sort(block), None).thermal.mean()
+    assert expected == pytest.approx(means.var(axis=(0, 1, 2), ddof=1).mean(), rel=0.25)
 
 
 def test_the_repeats_that_dropouts_leave_count_for_less():

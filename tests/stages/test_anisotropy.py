@@ -29,3 +29,14 @@ def test_anisotropy_is_neither_noise_nor_dropouts_nor_a_floor(acquisition, eigen
     assert 0.85 < ivim.score(fit, {"D": mean})["D"].coverage < 0.96
     assert np.median(fit.sigma) == pytest.approx(1 / snr, rel=0.08)
     assert fit.kept.mean() > 0.99 and np.mean(fit.status & ivim.Status.POOR_FIT > 0) < 0.02
+
+
+def test_taking_anisotropy_out_leaves_all_the_noise():
+    """The shape uses two of the six degrees of freedom between these repeats."""
+    acquisition = ivim.Acquisition(
+        np.repeat([0, 100, 400, 800], 3), bvecs=np.tile(np.eye(3), (4, 1))
+    )
+    clean = np.exp(-acquisition.bvals * np.tile([1.3e-3, 0.8e-3, 0.6e-3], 4))
+    signals = clean + np.random.default_rng(0).normal(0, 0.01, (2000, 12))
+    steady = ivim.Estimator(acquisition).prepare(signals).data.reshape(2000, 4, 3)
+    assert np.sqrt(steady[:, 1:].var(axis=2, ddof=1).mean()) == pytest.approx(0.01, rel=0.08)

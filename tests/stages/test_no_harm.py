@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.ndimage import binary_erosion
 
 import ivim_bnnet as ivim
 from tests.bodies import FIBRES, FLUID, LESION, ORGAN, PLAIN, REPEATS, SINGLE, WALL, make_body
@@ -63,6 +64,16 @@ def test_the_simplest_motion_that_explains_a_scan_is_undone(motion, kind, voxel)
     applied, ignored = (each.corrections.evidence["motion"] for each in (fit, uncorrected))
     assert applied.applied and applied.residuals < 0.9
     assert ignored.shown and not ignored.applied and not uncorrected.corrections.resampled
+
+
+def test_the_intensity_that_eddy_currents_change_is_restored():
+    body = make_body(1, motion="eddy")
+    moved = ivim.Estimator(body.scan.acquisition, robust=False, reference=0).prepare(body.scan)
+    inner = binary_erosion(body.labels == ORGAN, np.ones((5, 5, 1)))
+    before, after = (
+        x.data[inner].mean(axis=0) / body.clean[inner].mean(axis=0) for x in (body.scan, moved)
+    )
+    assert after.std() < 0.4 * before.std()
 
 
 def test_a_shift_along_tubes_stays_zero():

@@ -79,6 +79,23 @@ def test_a_floor_in_one_tissue_without_air_is_not_taken_for_averaging(coils):
     assert np.median(fitted.estimate["D"]) == pytest.approx(1.9e-3, rel=0.06)
 
 
+def _one_tissue(noise):
+    return np.abs(0.8 * np.exp(-BVALS * 0.7e-3) + 0.2 * np.exp(-BVALS * 0.05) + noise @ [1, 1j])
+
+
+def test_the_freedom_of_the_noise_map_is_that_of_the_voxels_sigmas():
+    noise = np.random.default_rng(0).normal(0, 0.02, (40, 40, 3, len(BVALS), 2))
+    own = np.sqrt(8 / stats.chi2(8).rvs((40, 40, 3, 1, 1), random_state=0))
+    assert 5 < prepare(_one_tissue(noise * own)).noise.freedom < 12
+    assert prepare(_one_tissue(noise)).noise.freedom > 60
+
+
+def test_a_floor_that_no_tissue_comes_near_is_uncertain():
+    data = _one_tissue(np.random.default_rng(0).normal(0, 0.01, (32, 32, 2, len(BVALS), 2)))
+    assert prepare(data).corrections.noise.floor_error > 0.3
+    assert prepare(phantom().data).corrections.noise.floor_error < 0.03
+
+
 def test_a_floor_that_cannot_be_measured_widens_the_interval():
     scan = prepare(phantom(coils=8).data)
     inside = phantom(coils=8).labels == 3

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -114,6 +115,14 @@ def test_errors_that_neighbours_share_stay_in_the_intervals(truth, fit, fault):
     for name in NAMES:
         assert coverage(found, truth, name) > 0.85
     assert np.median(found.std["f"]) > np.median(fit.std["f"])
+
+
+def test_an_error_common_to_the_scan_stays_in_full():
+    scan = ivim.Estimator(BVALS).prepare(make_body(7, "body", tuple(BVALS), 20, coils=8).scan)
+    scan = ivim.Scan(scan.data, BVALS, scan.grid, noise=replace(scan.noise, floor_error=0.5))
+    estimator = ivim.Estimator(BVALS, robust=False, motion=False)
+    fit, common = estimator.fit(scan), estimator.voxel_fit(scan).maps.common[..., 0]
+    assert (fit.std["D"] >= 0.99 * common)[fit.has_signal].mean() > 0.99
 
 
 def test_unrelated_neighbours_do_no_harm():
