@@ -24,6 +24,9 @@ _SPREAD = 0.3e-3  # mm²/s: the prior std of each of a tensor's five departures 
 # The first turn hardly uses it, or a strong anisotropy would be taken for noise and stay so.
 _TAIL, _FIRST_RIDGE = 3.0, 0.02
 _SIGNIFICANT = 3.0  # standard errors
+# Of the contrasts between repeats, at most. Pulsation also has its favourite directions, but it
+# hits them irregularly, so patterns explain little more of it than the tenth that chance gives.
+_LEFT = 0.75
 _LEAST_RATE = 0.02e-3  # mm²/s between directions: less changes no signal by more than 2%
 _FINER = 2.0  # the std in single voxels of the most anisotropic tissue, over that of all tiles
 _DARKEST = 1e-3  # of a voxel's peak: a shell that is darker shows no shape
@@ -128,11 +131,11 @@ def find_anisotropy(tiles: Tiles, acquisition: Acquisition) -> tuple[Anisotropy 
     real = np.flatnonzero(variances > most * _LEAST_RATE**2)[-5:]  # a tensor has five
     explained = np.einsum("jk,sjt->skt", patterns[:, real], scaled).sum(axis=0) ** 2
     ratio = 1 - (explained / (power.sum(axis=0) + TINY)).sum() / (contrasts**2).sum()
-    evidence = replace(evidence, residuals=float(ratio), applied=bool(real.size))
+    evidence = replace(evidence, residuals=float(ratio), applied=bool(ratio < _LEFT))
     rates = np.zeros((len(b), real.size))
     for group in groups:
         rates[group] = _FINER * patterns[: len(group), real] * variances[real] ** 0.5
-    return _with_rates(acquisition, rates) if real.size else None, evidence
+    return _with_rates(acquisition, rates) if evidence.applied else None, evidence
 
 
 def _correction(anisotropy: Anisotropy, signals: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -30,8 +30,8 @@ from ivim_bnnet.physics.ranges import Range
 from ivim_bnnet.runtime import cores, write_whole
 from ivim_bnnet.stages.spatial.features import Reader
 
-ROWS = 8192  # of an example: about one scene
-PARTS, STEPS, BATCH = 270, 50_000, 16  # of the shipped weights
+ROWS = 4096  # of an example: about half a scene
+PARTS, STEPS, BATCH = 45, 26_000, 2  # of the shipped weights
 _SCENES = 40  # in a part
 
 

@@ -38,7 +38,9 @@ def register(stack: Stack) -> tuple[Kind, Patterns]:
     for kind in (DEFORMABLE,) if as_a_whole else (SLICES, DEFORMABLE):
         if not best.left.positive or best.left.energy < _EXPLAINED * before:
             break
-        enough = min(_CLEARLY * best.left.energy, best.left.energy - _EXPLAINED * before)
+        enough = _CLEARLY * best.left.energy
+        if best.kind is SLICES:  # free fields would only follow what resampling leaves at edges
+            enough = min(enough, best.left.energy - _EXPLAINED * before)
         if (freer := trial(kind)).left.energy < enough:
             best = freer
     return best.kind, credible(best.kind, registration.fine(best.kind, best.patterns), stack)
