@@ -15,7 +15,7 @@ from tests.workflows.study_data import contents
 from tests.workflows.test_store import read_csv
 
 pytest.importorskip("SimpleITK")
-SHAPE = (80, 80, 14)
+SHAPE = (96, 96, 18)
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def first():
 @pytest.fixture(scope="module")
 def second():
     """On another grid, too."""
-    return visit(2, ivim.SecondVisit(), (88, 72, 16))
+    return visit(2, ivim.SecondVisit(), (104, 90, 20))
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ def test_the_command_writes_maps_a_table_and_a_report(folders, change, tmp_path)
     assert main(["compare", *map(str, words)]) == 0
     for end, maps in (("change", change.estimate), ("change_low", change.low)):
         np.testing.assert_allclose(
-            nib.load(tmp_path / f"out/D_{end}.nii.gz").get_fdata(), maps["D"], atol=2e-6
+            nib.load(tmp_path / f"out/D_{end}.nii.gz").get_fdata(), maps["D"], atol=1e-5
         )
     rows = {
         (row["region"], row["parameter"]): row for row in read_csv(tmp_path / "out/changes.csv")

@@ -9,16 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.arrays import TINY, single
+from ivim_bnnet.networks.spatial.graph import ring
 from ivim_bnnet.physics.noise import resampling_variance
 from ivim_bnnet.stages.spatial.features import Reader, Slice
 from ivim_bnnet.stages.spatial.slots import Summaries
 
 _SAMPLED = 400  # voxels of a slice, which place its mean deviance to about 0.1
-_MOVED = 2.5  # stds: a voxel that moved less in every quantity cannot be an outlier
+_MOVED = 1.5  # stds: a voxel that moved less in every quantity is hardly an outlier
 # The prior that neighbours give has a heavy tail: some voxels are of another tissue, which may be
 # this many stds away in each parameter. Their share is learnt from the slice, starting from so many
 # among so many voxels, which is about that of the spots in the network's training scenes.
 _ELSEWHERE, _OUTLIERS, _AMONG = 3.0, 3.0, 1000.0
+_MAD, _LEAST = 0.6745, 0.1  # of a normal variable; and the least scatter of patches, in stds
+# The prior chance of a faint lesion. It is not learnt from the slice, which seldom has one: those
+# who look for one must find it covered.
+_FAINT = 0.06
+_RIM = 0.4  # of the chance of the voxel next to it
 _SIGNIFICANT = 2.0  # standard errors
 
 
@@ -35,7 +41,7 @@ def score(reader: Reader, plane: Slice, new: Summaries) -> Score:
     old, count = plane.voxels, new.estimate.shape[1]
     sampled = np.arange(count) % (1 + count // _SAMPLED) == 0
     moved = (np.abs(new.estimate - old.estimate) > _MOVED * old.std).any(axis=0)
-    rows = np.flatnonzero(sampled | moved)
+    rows, in_patches = np.flatnonzero(sampled | moved), _in_patches(reader, plane, new)
     old, new = old.take(rows), new.take(rows)
 
     # A parameter uses a degree of freedom as far as the samples, and not the prior, determine it.
@@ -46,15 +52,10 @@ def score(reader: Reader, plane: Slice, new: Summaries) -> Score:
     at = tuple(axis if np.isscalar(axis) else axis[rows] for axis in plane.at)
     deviance = _deviance(reader, at, old.estimate, new.estimate, before)
 
-    ratio = np.exp(
-        np.minimum(deviance * (1 - _ELSEWHERE**-2) / 2, 50) - (before - after) * np.log(_ELSEWHERE)
-    )
-    ratio, share = ratio * moved[rows], _OUTLIERS / _AMONG
-    for _ in range(8):  # expectation-maximisation
-        unlike = share * ratio / (share * ratio + 1 - share)
-        share = (unlike.sum() + _OUTLIERS) / (count + _AMONG)
+    odds = _odds(deviance, before - after) * moved[rows]
     own = np.zeros(count, np.float32)
-    own[rows] = unlike
+    own[rows] = unlike = _chance(odds, count)
+    own = np.maximum(own, in_patches)
 
     taken, rise = (((1 - unlike) * x)[sampled[rows]] for x in (before - after, deviance))
     whole, surplus = before[sampled[rows]].mean(), rise - taken
@@ -62,6 +63,44 @@ def score(reader: Reader, plane: Slice, new: Summaries) -> Score:
     error = np.sqrt(max(surplus.var(), 2 * taken.mean()) / len(surplus))
     excess = max(surplus.mean() - _SIGNIFICANT * error, 0)
     return Score(float((taken - surplus).mean() / whole), float(excess / whole), own)
+
+
+def _odds(deviance: np.ndarray, freedom: np.ndarray | int) -> np.ndarray:
+    """The Bayes factor of another tissue."""
+    logs = np.minimum(deviance * (1 - _ELSEWHERE**-2) / 2, 50)
+    return np.exp(logs - freedom * np.log(_ELSEWHERE))
+
+
+def _chance(odds: np.ndarray, count: int) -> np.ndarray:
+    """Of another tissue, for some of a slice's `count` voxels. By expectation-maximisation."""
+    share = _OUTLIERS / _AMONG
+    for _ in range(8):
+        unlike = share * odds / (share * odds + 1 - share)
+        share = (unlike.sum() + _OUTLIERS) / (count + _AMONG)
+    return unlike
+
+
+def _in_patches(reader: Reader, plane: Slice, new: Summaries) -> np.ndarray:
+    """The chance that a voxel lies in a faint lesion, which was smoothed away.
+
+    No one of its voxels shows that, but all of them were moved the same way.
+    """
+    old, rows = plane.voxels, reader.slots.rows
+    moves = np.clip((old.estimate - new.estimate)[rows] / (old.std[rows] + TINY), -3, 3)
+    # The errors of D, f and S0 go together, so a move in one alone stands out far more.
+    covariance = moves @ moves.T / moves.shape[1] + _LEAST**2 * np.eye(len(rows), dtype=np.float32)
+    inverse = np.linalg.inv(covariance)
+    moves = (inverse / np.sqrt(np.diag(inverse))[:, None] @ moves)[:-1][:2]  # D* follows the prior
+    for _ in range(3):  # over about fifteen voxels
+        moves = (moves + moves[:, plane.steps].sum(axis=1)) / 5
+    # The prior's pull is the same in the surroundings. The slice shows how far patches scatter.
+    moves -= np.median(moves[:, ring(np, plane.steps, 8)], axis=2)
+    scatter = np.maximum(np.median(np.abs(moves), axis=1, keepdims=True) / _MAD, _LEAST)
+    odds = _odds((moves / scatter) ** 2, 1).mean(axis=0) * _FAINT / (1 - _FAINT)
+    chance = odds / (1 + odds)
+    for _ in range(2):  # its rim shows least
+        chance = np.maximum(chance, chance[plane.steps].max(axis=0) * _RIM)
+    return single(chance)
 
 
 def _deviance(
@@ -73,6 +112,7 @@ def _deviance(
     weights = np.isfinite(data) * (np.float32(1) if scan.weights is None else scan.weights[at])
     unit = old[-1][:, None]
     curves = [reader.fit.expected(inputs, x, at) / unit for x in (old, new)]
+    errors = None
     if scan.noise is None:
         averages = scan.acquisition.averages
         precision, known = weights * (1 if averages is None else averages), 0.0
@@ -83,7 +123,16 @@ def _deviance(
         precision = weights / (noise.thermal_variance(mean).T + weights * shared + TINY)
         known = noise.freedom
     data = np.where(weights > 0, data, 0) / unit
-    first, second = ((precision * (data - x) ** 2).sum(axis=1) + known + TINY for x in curves)
+
+    def squares(residual: np.ndarray) -> np.ndarray:
+        """With the error of resampling integrated out, since the neighbours may undo some of it."""
+        total = (precision * residual**2).sum(axis=1)
+        if errors is not None:
+            along = (precision * errors * residual).sum(axis=1)
+            total -= along**2 / (1 + (precision * errors**2).sum(axis=1))
+        return np.maximum(total, 0) + known + TINY
+
+    first, second = (squares(data - x) for x in curves)
     freedom = np.maximum(np.count_nonzero(weights, axis=1) + known - used / 2, 1)
     return freedom * np.log(second / first)
 
