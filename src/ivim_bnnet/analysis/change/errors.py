@@ -17,6 +17,9 @@ from ivim_bnnet.arrays import TINY
 _SAMPLED = 20_000  # voxels
 _CHANGED, _BROADER = 0.05, 6.0  # the prior share of voxels that changed, and their spread in stds
 _NOISE = 4.0  # times a voxel's variance: twice that of a step between two of one tissue
+# Of the fits' own std: the least that may differ between visits. Tissue in which the prior
+# decides would otherwise narrow it for all.
+_NARROWEST = 0.6
 _OUTLYING = 3.5  # stds, beyond which a voxel tells nothing of unchanged tissue
 
 
@@ -24,6 +27,7 @@ class Errors(NamedTuple):
     """Of one quantity."""
 
     std: np.ndarray  # of each voxel's difference
+    null: np.ndarray  # the same without what both visits share, such as the prior's pull
     day_to_day: float  # as a share of the value, for the difference of two days
     misalignment: tuple[float, float]  # in voxels: within the slices, and through them
     border: np.ndarray  # the part of `std` from that. It has one sign along a border
@@ -35,7 +39,14 @@ def find_errors(
 ) -> Errors:
     """Maps are NaN where they have no value. `share` is the day-to-day share, if it is known."""
     change, size = after - before, np.abs(before + after) / 2
-    steps = [_steps(before, variances[0], axis) for axis in range(3)]
+    # Only a border that both visits have can be misaligned, and it may lie a voxel further on.
+    steps = [
+        np.fmin(
+            _steps(before, variances[0], axis),
+            ndimage.maximum_filter1d(_steps(after, 0 * variances[1], axis), 3, axis),
+        )
+        for axis in range(3)
+    ]
     # Where a value is near zero, as f in fluid, it can still vary by a share of the usual one.
     terms = np.array([np.maximum(size, np.nanmedian(size) / 2) ** 2, steps[0] + steps[1], steps[2]])
     base = variances[0] + variances[1] + (1e-6 * np.nanmedian(size)) ** 2 + TINY
@@ -48,17 +59,20 @@ def find_errors(
     squares, known, parts = change.ravel()[at] ** 2.0, base.ravel()[at], terms.reshape(3, -1)[:, at]
 
     def cost(logs: np.ndarray) -> float:
-        variance = known + np.exp(2 * logs) @ parts
+        variance = np.exp(2 * logs[3]) * known + np.exp(2 * logs[:3]) @ parts
         same = np.log1p(-_CHANGED) - squares / variance / 2
         other = np.log(_CHANGED / _BROADER) - np.log1p(squares / variance / _BROADER**2)
         return float(np.mean(np.log(variance) / 2 - np.logaddexp(same, other)))
 
-    found = optimize.minimize(cost, np.log([0.03, 0.2, 0.2]), bounds=[(-9, 1)] * 3)
-    sizes = np.exp(found.x) * parts.any(axis=1)
-    std = np.sqrt(base + np.tensordot(sizes**2, terms, 1)).astype(np.float32)
+    bounds = [*[(-9, 1)] * 3, (np.log(_NARROWEST) * (share is None), 0)]
+    found = np.exp(optimize.minimize(cost, np.log([0.03, 0.2, 0.2, 1]), bounds=bounds).x)
+    sizes = found[:3] * parts.any(axis=1)
+    added = np.tensordot(sizes**2, terms, 1)
+    std, null = (np.sqrt(x * base + added).astype(np.float32) for x in (1, found[3] ** 2))
     border = np.sqrt(np.tensordot(sizes[1:] ** 2, terms[1:], 1)).astype(np.float32)
     return Errors(
         std,
+        null,
         float(sizes[0]) if share is None else share,
         (float(sizes[1]), float(sizes[2])),
         border,

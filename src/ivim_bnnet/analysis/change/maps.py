@@ -23,7 +23,6 @@ from ivim_bnnet.runtime import on_all_cores
 
 # Within-subject coefficients of variation by parameter, and then by region.
 type Repeatability = Mapping[str, Mapping[str, float]]
-_NARROWEST = 0.7  # of the std, so that tissue in which the prior decides cannot narrow it further
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -154,11 +153,7 @@ def find_change(
         change = aligned[name] - old
         errors = find_errors(old, aligned[name], variances, _stated(repeatability, name))
         known, direction = np.isfinite(change), change * 0
-        standard = np.abs(change / errors.std)[known]
-        # A fit's std also allows for errors that two visits share. So the null hypothesis takes
-        # its width from the voxels, most of which have not changed (Efron's empirical null).
-        width = np.clip(np.quantile(standard, 0.9) / stats.norm.isf(0.05), _NARROWEST, 1)
-        chances = 2 * stats.norm.sf(standard / width)
+        chances = 2 * stats.norm.sf(np.abs(change / errors.null)[known])
         found = stats.false_discovery_control(chances) <= false_discovery
         direction[known] = np.sign(change[known]) * found + 0
         reach = np.float32(_reach(before.settings.level)) * errors.std

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivim_bnnet.arrays import TINY, single
-from ivim_bnnet.networks.spatial.graph import ring
+from ivim_bnnet.networks.spatial.graph import ring, walk
 from ivim_bnnet.physics.noise import resampling_variance
 from ivim_bnnet.stages.spatial.features import Reader, Slice
 from ivim_bnnet.stages.spatial.slots import Summaries
@@ -39,6 +39,8 @@ class Score(NamedTuple):
 def score(reader: Reader, plane: Slice, new: Summaries) -> Score:
     """How well `new` explains the samples of `plane`, by Mallows' Cp (Technometrics 1973)."""
     old, count = plane.voxels, new.estimate.shape[1]
+    if _without_anatomy(plane):
+        return Score(0.0, 0.0, np.zeros(count, np.float32))
     sampled = np.arange(count) % (1 + count // _SAMPLED) == 0
     moved = (np.abs(new.estimate - old.estimate) > _MOVED * old.std).any(axis=0)
     rows, in_patches = np.flatnonzero(sampled | moved), _in_patches(reader, plane, new)
@@ -63,6 +65,17 @@ def score(reader: Reader, plane: Slice, new: Summaries) -> Score:
     error = np.sqrt(max(surplus.var(), 2 * taken.mean()) / len(surplus))
     excess = max(surplus.mean() - _SIGNIFICANT * error, 0)
     return Score(float((taken - surplus).mean() / whole), float(excess / whole), own)
+
+
+def _without_anatomy(plane: Slice) -> bool:
+    """Whether neighbours often differ in S0, and as often as distant voxels do. They are then
+    curves that only happen to be stored as an image, and alike by chance where they are."""
+    s0, std, four = plane.voxels.estimate[-1], plane.voxels.std[-1], walk(np, plane.steps, 4)
+    near, far = (
+        np.mean(np.abs(s0[x] - s0) > _ELSEWHERE * np.hypot(std[x], std))
+        for x in (plane.steps, four)
+    )
+    return bool(near > max(0.3, 0.9 * far))
 
 
 def _odds(deviance: np.ndarray, freedom: np.ndarray | int) -> np.ndarray:
