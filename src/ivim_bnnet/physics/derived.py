@@ -7,7 +7,7 @@ from typing import Any
 from ivim_bnnet.errors import InputError
 
 
-class Tissue(dict[str, Any]):
+class TissueValues(dict[str, Any]):
     """Arrays of a model's parameters by name, and their curve."""
 
     # From a b-value to the noise-free signal over S0, in the mean direction of a tensor.
@@ -17,12 +17,12 @@ class Tissue(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Derived:
-    """`function(xp, tissue)` computes it from a Tissue, where `xp` is `numpy` or `jax.numpy`."""
+    """`function(xp, tissue)` computes it, where `xp` is `numpy` or `jax.numpy`."""
 
     name: str
     label: str
     unit: str
-    function: Callable[[Any, Tissue], Any]
+    function: Callable[[Any, TissueValues], Any]
 
 
 DERIVED: dict[str, Derived] = {}
@@ -43,7 +43,7 @@ def get_derived(name: str) -> Derived:
     return DERIVED[name]
 
 
-def _adc(xp: Any, tissue: Tissue) -> Any:
+def _adc(xp: Any, tissue: TissueValues) -> Any:
     low, high = tissue.adc_b
     # The constant keeps a curve finite that has decayed below what float32 holds.
     return xp.log((tissue.signal(low) + 1e-30) / (tissue.signal(high) + 1e-30)) / (high - low)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.physics.acquisition import COLUMNS, Acquisition
-from ivim_bnnet.physics.derived import Derived, Tissue, get_derived
+from ivim_bnnet.physics.derived import Derived, TissueValues, get_derived
 from ivim_bnnet.physics.ranges import Range
 
 
@@ -151,7 +151,7 @@ class Model:
 
     def following(self, xp: Any, tissue: Sequence[Any]) -> list[Any]:
         """The quantities between the parameters and S0, from one array for each parameter."""
-        given = Tissue(zip(self.names, tissue, strict=False))
+        given = TissueValues(zip(self.names, tissue, strict=False))
         given.update(zip((q.name for q in self.derived), self.derive(xp, *tissue), strict=True))
         own = list(given.values())[len(tissue) :]
         # Other columns have no value that goes with any b, so those models have no one curve.

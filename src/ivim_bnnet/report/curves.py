@@ -133,13 +133,13 @@ def curve_chart(fit: FitData, curve: Curve) -> Chart:
     chart = Chart("b (s/mm²)", "signal", ticks_around(0, b, most=6), y_ticks)
     colours = [f" s{i}" if len(series.labels) > 1 else "" for i in range(len(series.labels))]
 
-    apart = ~out & _stands_apart(shown, curve.fitted)
-    facts = zip(volume_tips(fit), shown, curve.fitted, curve.kept, out | apart, strict=True)
+    outlying = ~out & _outlying(shown, curve.fitted)
+    facts = zip(volume_tips(fit), shown, curve.fitted, curve.kept, out | outlying, strict=True)
     tips = np.array([_tip(*each) for each in facts])
     for line, colour in enumerate(colours or [""]):
-        plain = ~out & ~apart & ((series.member == line) | (not colours))
+        plain = ~out & ~outlying & ((series.member == line) | (not colours))
         chart.each(f"data{colour}", b[plain], shown[plain], tips[plain])
-    chart.each("alert", b[apart], shown[apart], tips[apart])
+    chart.each("alert", b[outlying], shown[outlying], tips[outlying])
     chart.each("out", b[out], shown[out], tips[out])
     for line, colour in enumerate(colours):
         middle = curve.expected[line]
@@ -163,7 +163,7 @@ def _tip(volume: str, signal: float, fitted: float, kept: float, marked: bool) -
     return text
 
 
-def _stands_apart(data: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+def _outlying(data: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     """Five robust deviations from the fit, and by enough to matter: a tenth of the signal."""
     distance = np.abs(data - fitted)
     known = distance[np.isfinite(distance)]

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ivim_bnnet.analysis.change.maps import ChangeData
 from ivim_bnnet.analysis.regions.table import RegionTable
-from ivim_bnnet.report.change.panels import Panel, alignment_panels, parameter_panels, view_of
+from ivim_bnnet.report.change.panels import Picture, alignment_panels, parameter_panels, view_of
 from ivim_bnnet.report.colours import gradient
 from ivim_bnnet.report.page import MAX_TABLE_ROWS
 from ivim_bnnet.report.quantities import quantity
@@ -50,7 +50,7 @@ def write_change_report(
     )
 
 
-def _pictured(panel: Panel) -> dict[str, Any]:
+def _pictured(panel: Picture) -> dict[str, Any]:
     """With its slices one below the other, in a PNG."""
     file = io.BytesIO()
     Image.fromarray(np.concatenate(panel.pixels)).save(file, "PNG", compress_level=3)

@@ -12,7 +12,7 @@ from ivim_bnnet.report.slices import View, make_view
 _SQUARES = 8  # of the chequerboard, across a slice
 
 
-class Panel(NamedTuple):
+class Picture(NamedTuple):
     """A picture for each slice, and its scale."""
 
     title: str
@@ -31,7 +31,7 @@ def view_of(change: ChangeData) -> tuple[View, int]:
     return view, int(counts.argmax()) if counts.any() else len(counts) // 2
 
 
-def parameter_panels(change: ChangeData, name: str, view: View) -> list[Panel]:
+def parameter_panels(change: ChangeData, name: str, view: View) -> list[Picture]:
     """Both visits, the change, and the change where it is significant over the anatomy."""
     shown, known = quantity(name), view.take(np.isfinite(change.estimate[name]))
     before, after, difference = (
@@ -47,22 +47,22 @@ def parameter_panels(change: ChangeData, name: str, view: View) -> list[Panel]:
     )
     over = np.where(found[..., None], coloured, _grey(change, change.before.estimate["S0"], view))
     return [
-        Panel(f"{shown.label} before", _coloured(before, *values[:2]), *values),
-        Panel(f"{shown.label} after", _coloured(after, *values[:2]), *values),
-        Panel("Change", coloured, *signed),
-        Panel("Where it rose or fell", over, *signed),
+        Picture(f"{shown.label} before", _coloured(before, *values[:2]), *values),
+        Picture(f"{shown.label} after", _coloured(after, *values[:2]), *values),
+        Picture("Change", coloured, *signed),
+        Picture("Where it rose or fell", over, *signed),
     ]
 
 
-def alignment_panels(change: ChangeData, view: View) -> list[Panel]:
+def alignment_panels(change: ChangeData, view: View) -> list[Picture]:
     """S0 of both visits, and the two laid over each other in two ways."""
     before, after = (_grey(change, x["S0"], view) for x in (change.before.estimate, change.aligned))
     rows, columns = np.indices(before.shape[1:3]) // max(max(before.shape[1:3]) // _SQUARES, 1)
     return [
-        Panel("S0 before", before),
-        Panel("S0 after, aligned", after),
-        Panel("Chequerboard", np.where(((rows + columns) % 2 == 1)[..., None], before, after)),
-        Panel("Before in magenta, after in green", np.where([True, False, True], before, after)),
+        Picture("S0 before", before),
+        Picture("S0 after, aligned", after),
+        Picture("Chequerboard", np.where(((rows + columns) % 2 == 1)[..., None], before, after)),
+        Picture("Before in magenta, after in green", np.where([True, False, True], before, after)),
     ]
 
 

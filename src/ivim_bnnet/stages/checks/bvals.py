@@ -44,8 +44,8 @@ def rise(curve: ScanCurve) -> Clues:
 def _steepest(bvals: np.ndarray, mean: np.ndarray, error: np.ndarray | float, gap: float) -> Clues:
     gain = np.where(bvals > gap * bvals[:, None], mean - mean[:, None], 0)
     clear = np.minimum(gain / 0.08, gain / (5 * error + 1e-9))
-    doubt = DOUBT * np.minimum(gain / 0.01, gain / (4 * error + 1e-9))
-    scores = np.where(clear > 1, clear, np.minimum(doubt, 0.99))
+    suspicion = DOUBT * np.minimum(gain / 0.01, gain / (4 * error + 1e-9))
+    scores = np.where(clear > 1, clear, np.minimum(suspicion, 0.99))
     low, high = np.unravel_index(scores.argmax(), scores.shape)
     text = (
         f"the signal at b = {bvals[high]:g} is above that at b = {bvals[low]:g}, by "

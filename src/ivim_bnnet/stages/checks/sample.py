@@ -93,9 +93,9 @@ def summarise(drawn: Drawn) -> Sample | None:
     # Neighbours share motion, which no number of them averages away. Scattered voxels do not.
     parts = min(_REGIONS, len(curves))
     together = _scatter([part.mean(axis=0) for part in np.array_split(curves, parts)])
-    apart = _scatter([curves[first::parts].mean(axis=0) for first in range(parts)])
-    shared = max(0.0, together**2 - 2 * apart**2)
-    return Sample(curves.mean(axis=0), float(np.sqrt(shared + apart**2 / parts)), lost)
+    separate = _scatter([curves[first::parts].mean(axis=0) for first in range(parts)])
+    shared = max(0.0, together**2 - 2 * separate**2)
+    return Sample(curves.mean(axis=0), float(np.sqrt(shared + separate**2 / parts)), lost)
 
 
 def _filled(curves: np.ndarray) -> np.ndarray:
