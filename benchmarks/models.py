@@ -53,6 +53,6 @@ def judged(data, labels, names):
 if __name__ == "__main__":
     print("| Scan | Regions above 0.9 | Of those, right | `biexp` regions with a note |")
     for faults, title in enumerate(("Sound", "Dropouts and shared errors")):
-        found = (judged(*mosaic(seed, faults)) for seed in range(1, 7))
+        found = (judged(*mosaic(seed, faults)) for seed in range(1, 5))
         sure, right, noted = map(np.concatenate, zip(*found, strict=True))
         print(f"| {title} | {sure.mean():.0%} | {right[sure].mean():.0%} | {noted.mean():.1%} |")
