@@ -50,13 +50,17 @@ def score(reader: Reader, plane: Slice, new: Summaries) -> Score:
     prior_std, fitted = reader.slots.prior_std, [*range(len(reader.slots.prior_std)), -1]
     used = 1 - np.minimum(old.std[fitted] / np.append(prior_std, np.inf)[:, None], 1) ** 2
     before = used.sum(axis=0)
-    after = (used * np.minimum(new.std / (old.std + TINY), 1)[fitted] ** 2).sum(axis=0)
+    # An error that is common to the scan is in both stds, but has no part in the deviance.
+    common = plane.common[:, rows] / (old.std + TINY)
+    left = ((new.std / (old.std + TINY)) ** 2 - common**2) / np.maximum(1 - common**2, TINY)
+    after = (used * left[fitted].clip(0, 1)).sum(axis=0)
     at = tuple(axis if np.isscalar(axis) else axis[rows] for axis in plane.at)
     deviance = _deviance(reader, at, old.estimate, new.estimate, before)
 
-    odds = _odds(deviance, before - after) * moved[rows]
-    own = np.zeros(count, np.float32)
-    own[rows] = unlike = _chance(odds, count)
+    odds = _odds(deviance, before - after)
+    share = _share(odds[moved[rows]], count)
+    unlike, own = share * odds / (share * odds + 1 - share), np.zeros(count, np.float32)
+    own[rows] = unlike * moved[rows]
     own = np.maximum(own, in_patches)
 
     taken, rise = (((1 - unlike) * x)[sampled[rows]] for x in (before - after, deviance))
@@ -84,13 +88,12 @@ def _odds(deviance: np.ndarray, freedom: np.ndarray | int) -> np.ndarray:
     return np.exp(logs - freedom * np.log(_ELSEWHERE))
 
 
-def _chance(odds: np.ndarray, count: int) -> np.ndarray:
-    """Of another tissue, for some of a slice's `count` voxels. By expectation-maximisation."""
+def _share(odds: np.ndarray, count: int) -> float:
+    """Of another tissue among a slice's `count` voxels, by expectation-maximisation."""
     share = _OUTLIERS / _AMONG
     for _ in range(8):
-        unlike = share * odds / (share * odds + 1 - share)
-        share = (unlike.sum() + _OUTLIERS) / (count + _AMONG)
-    return unlike
+        share = ((share * odds / (share * odds + 1 - share)).sum() + _OUTLIERS) / (count + _AMONG)
+    return share
 
 
 def _in_patches(reader: Reader, plane: Slice, new: Summaries) -> np.ndarray:
