@@ -8,6 +8,7 @@ import numpy as np
 from ivim_bnnet.cli.options import add_output, say
 from ivim_bnnet.errors import InputError
 from ivim_bnnet.formatting import percent
+lazy from ivim_bnnet.analysis.change.errors import Errors
 lazy from ivim_bnnet.workflows.compare import compare_folders
 
 
@@ -64,15 +65,19 @@ def run(args: argparse.Namespace) -> int:
         overwrite=args.overwrite,
     )
     for name, label, *_ in change.quantities:
-        found, errors = (
-            change.direction[name][np.isfinite(change.direction[name])],
-            change.errors[name],
-        )
-        source = "the tissue that did not change" if errors.stated is None else "the study"
+        found = change.direction[name][np.isfinite(change.direction[name])]
         say(
             f"{label} rose in {percent(np.mean(found > 0))} of the voxels and fell in "
-            f"{percent(np.mean(found < 0))}. It varies by {percent(errors.day_to_day)} between "
-            f"days, in {source}."
+            f"{percent(np.mean(found < 0))}. {_day_to_day(change.errors[name])}"
         )
     say(f"Wrote {args.output}" if args.no_report else f"Open {args.output / 'report.html'}")
     return 0
+
+
+def _day_to_day(errors: Errors) -> str:
+    allowed = f"The intervals allow for {percent(errors.day_to_day)} of variation from day to day"
+    if errors.stated is not None:
+        return f"{allowed}, as in the study."
+    if errors.day_to_day < 0.001:
+        return "In unchanged tissue, the visits differ by no more than noise and alignment explain."
+    return f"{allowed}, as unchanged tissue shows."

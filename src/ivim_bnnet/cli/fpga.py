@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="route it on an ECP5-85k, and count its resources on UltraScale+",
     )
-    parser.add_argument("--part", choices=PARTS, help="synthesise for only this one")
+    parser.add_argument("--part", choices=PARTS, help="synthesise for this part only")
 
 
 def run(args: argparse.Namespace) -> int:

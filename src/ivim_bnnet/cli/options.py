@@ -47,24 +47,26 @@ def _volumes(given: str) -> list[int]:
 
 
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "method": {"choices": tuple(METHODS), "help": "how to fit"},
-    "model": {"choices": tuple(MODELS), "help": "the signal equation"},
+    "method": {"choices": tuple(METHODS), "help": "the fitting method"},
+    "model": {"choices": tuple(MODELS), "help": "the signal model"},
     "prior": {
         "type": _prior,
         "metavar": "{broad,paper,FILE.toml}",
-        "help": "the parameters' ranges (default: broad, or paper for the published networks)",
+        "help": "the parameters' ranges (default: broad, or paper for bnnet-paper and ivim-net)",
     },
     "noise": {
         "choices": NOISES,
-        "help": "auto is rician, with a floor, unless the noise runs through zero",
+        "help": "rician is for magnitude images, which have a noise floor from one coil or many; "
+        "gaussian has no floor; auto chooses rician unless the noise runs through zero",
     },
-    "level": {"type": float, "metavar": "P", "help": "the probability between low and high"},
+    "level": {"type": float, "metavar": "P", "help": "the probability of the intervals"},
     "network": {
         "metavar": "FILE",
-        "help": "a saved network (default: the one shipped for bnnet, or one trained and cached)",
+        "help": "a file from train or convert (default: bnnet has a shipped network; bnnet-paper "
+        "and ivim-net train one on first use, and cache it)",
     },
     "seed": {"type": int, "metavar": "N", "help": "the same seed gives the same result"},
-    "passes": {"type": int, "metavar": "N", "help": "passes through the network for each voxel"},
+    "passes": {"type": int, "metavar": "N", "help": "dropout passes for each voxel"},
     "max_b": {
         "type": float,
         "metavar": "B",
@@ -83,28 +85,31 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     **{
         name: {
             "action": argparse.BooleanOptionalAction,
-            "help": f"{text} (default: on for bnnet and bayes)",
+            "help": f"{text} (default: on for images fitted by bnnet or bayes)",
         }
         for name, text in (
             ("robust", "measure noise and floor from the scan, and leave out signal dropouts"),
             ("motion", "correct head motion, eddy currents and breathing, where the scan shows it"),
-            ("spatial", "inform each voxel by its neighbours, which about halves the error"),
+            ("spatial", "inform each voxel by its neighbours, which lowers the error"),
         )
     },
     "reference": {
         "type": int,
         "metavar": "N",
-        "help": "give the maps this volume's position, counting from 0 (default: the mean)",
+        "help": "correct motion to the position of this volume, counting from 0 (default: the "
+        "mean position)",
     },
     "noise_map": {
         "type": _number_or_path,
         "metavar": "FILE",
-        "help": "your own sigma, as a number or an image on any grid (default: measured)",
+        "help": "the noise's standard deviation, sigma, as a number or an image on any grid "
+        "(default: measured)",
     },
     "floor": {
         "type": float,
         "metavar": "X",
-        "help": "the mean magnitude at zero signal over sigma (default: measured)",
+        "help": "the mean magnitude at zero signal, in units of sigma: 1.25 for one coil "
+        "(default: measured)",
     },
     "b_scale": {
         "type": _number_or_path,
@@ -184,12 +189,12 @@ def add_fit_options(parser: argparse.ArgumentParser) -> None:
         choices=tuple(MODELS),
         default=False,
         metavar="MODEL",
-        help="also map each model's probability (default: of all that the b-values allow)",
+        help="also map the probability of these models, or of all that the b-values allow",
     )
     models.add_argument(
         "--spectrum",
         action="store_true",
-        help="also write each region's distribution of decay rates",
+        help="also write each region's distribution of decay rates; needs regions",
     )
     add_setting(parser.add_argument_group("fitting"), *(field.name for field in fields(Settings)))
     checks = parser.add_argument_group("data checks")

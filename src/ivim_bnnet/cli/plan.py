@@ -20,17 +20,23 @@ from ivim_bnnet.physics.protocol import describe, within_jitter
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_protocol(parser)
-    parser.add_argument("--snr", metavar="S", type=float, help="of one voxel in one image at b = 0")
+    parser.add_argument(
+        "--snr", metavar="S", type=float, help="the SNR of one voxel in one image at b = 0"
+    )
     parser.add_argument(
         "--tissue",
         metavar="NAME=VALUE",
         nargs="+",
         action="append",
-        help="such as D=0.001 f=0.2 Dstar=0.05, the defaults; repeat the option for more tissues",
+        help="the tissue to plan for; repeat the option for more tissues (default: typical "
+        "values, which for biexp are D=0.001 f=0.2 Dstar=0.05)",
     )
     add_setting(parser, "max_b")
     parser.add_argument(
-        "--noise", choices=("rician", "gaussian"), default="rician", help="default: %(default)s"
+        "--noise",
+        choices=("rician", "gaussian"),
+        default="rician",
+        help="rician has the noise floor of one coil, and gaussian none (default: %(default)s)",
     )
     parser.add_argument(
         "--optimise", "--optimize", metavar="N", type=int, help="propose b-values for N volumes"

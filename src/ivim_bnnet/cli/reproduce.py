@@ -1,6 +1,7 @@
-"""Run the abstract's five experiments and its timing again, and judge its claims.
+"""Run the published experiments on IVIM-BNNET again, and judge their claims.
 
-An interrupted run goes on from where it stopped when the command is given again.
+They are the five experiments and the timing of Zhang et al., ISMRM 2023, abstract 3876. An
+interrupted run goes on from where it stopped when the command is given again.
 """
 
 import argparse
@@ -17,10 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help="one training seed, four dropout rates, fewer voxels and the default reading only",
+        help="one training seed, four dropout rates, fewer voxels and no variants of the network",
     )
     parser.add_argument(
-        "--scan", type=Path, metavar="DWI", help="for the noisy square (default: the phantom)"
+        "--scan",
+        type=Path,
+        metavar="DWI",
+        help="the scan that gets a square of added noise (default: a simulated abdomen)",
     )
     add_bval(parser, otherwise="the .bval file beside --scan")
 

@@ -14,7 +14,11 @@ lazy from ivim_bnnet.workflows.scan.simulation import simulate_scan
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser)
     parser.add_argument(
-        "--snr", type=float, default=SNR, metavar="S", help="of the liver at b = 0 (default: 30)"
+        "--snr",
+        type=float,
+        default=SNR,
+        metavar="S",
+        help="the SNR of the liver at b = 0 (default: 30)",
     )
     parser.add_argument(
         "--shape",
@@ -25,7 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="voxels along each axis (default: 144 144 21)",
     )
     parser.add_argument(
-        "--noise", choices=("rician", "gaussian"), default="rician", help="(default: rician)"
+        "--noise",
+        choices=("rician", "gaussian"),
+        default="rician",
+        help="rician gives magnitudes, and gaussian signed values (default: %(default)s)",
     )
     parser.add_argument(
         "--vessels",

@@ -16,12 +16,12 @@ lazy from ivim_bnnet.workflows.study.participants import fit_study
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("bids_dir", type=Path, metavar="BIDS_DIR", help="holds sub-01, sub-02...")
+    parser.add_argument("bids_dir", type=Path, metavar="BIDS_DIR", help="the BIDS data set")
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="the folder for the results")
     parser.add_argument(
         "analysis_level",
         choices=("participant", "group"),
-        help="participant fits the scans; group then writes group.csv and group.html",
+        help="participant fits the scans; group then writes the tables, statistics and group.html",
     )
     parser.add_argument(
         "--participant-label",
@@ -65,7 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--change",
         nargs=2,
         metavar=("FIRST", "SECOND"),
-        help="for group: compare the groups' changes between these two sessions",
+        help="for group: test the change between these two sessions; with --contrast, compare "
+        "the groups' changes",
     )
     parser.add_argument(
         "--covariates",

@@ -17,19 +17,26 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     for option, text in (
         ("--change", "the change or difference to be found, in percent"),
         ("--between", "the standard deviation between subjects, in percent"),
-        ("--day-to-day", "the same within a subject, beyond noise (default: 0)"),
+        ("--day-to-day", "that within a subject, beyond noise, in percent (default: 0)"),
     ):
         group.add_argument(option, type=_percent, metavar="PERCENT", help=text)
     group.add_argument(
-        "--voxels", type=int, metavar="N", help="the size of the region (default: 1)"
+        "--voxels", type=int, metavar="N", help="the number of voxels in the region (default: 1)"
     )
     group.add_argument(
         "--pilot",
         type=Path,
         metavar="FILE",
-        help="a study's repeatability.csv, instead of those three",
+        help="the repeatability.csv of a test-retest study, instead of --snr, --voxels, --between "
+        "and --day-to-day",
     )
-    group.add_argument("--power", type=float, default=0.8, metavar="P", help="default: %(default)s")
+    group.add_argument(
+        "--power",
+        type=float,
+        default=0.8,
+        metavar="P",
+        help="the chance of finding the change (default: %(default)s)",
+    )
 
 
 def _percent(given: str) -> float:

@@ -1,7 +1,8 @@
 """Train a network for a protocol and save it.
 
-`fit` does this by itself on first use. Train one to choose its settings, to learn from your own
-scans, or to keep the very network that a study used.
+A fit does not need this: bnnet ships with networks for every protocol, and bnnet-paper and ivim-net
+train theirs on first use. Train one to choose its settings, to learn from your own scans, or to
+keep the very network that a study used. The t2, ballistic and tensor models cannot be trained here.
 """
 
 import argparse
@@ -10,12 +11,13 @@ from pathlib import Path
 
 from ivim_bnnet.cli.options import add_bval, add_output, add_setting, say
 from ivim_bnnet.methods.registry import METHODS
+from ivim_bnnet.methods.settings import NOISES, Settings
 from ivim_bnnet.networks.published.network import PLACEMENTS
 from ivim_bnnet.networks.published.recipe import SCHEDULES
 lazy from ivim_bnnet.networks.file import check_target, save_network
 lazy from ivim_bnnet.workflows.training import train
 
-_SETTINGS = ("model", "prior", "noise", "seed", "max_b")
+_SETTINGS = ("model", "prior", "seed", "max_b")
 _RECIPE = ("dropout", "snr", "placement", "width", "depth", "schedule", "epochs")
 
 
@@ -29,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the method that will use it (default: %(default)s)",
     )
     parser.add_argument(
-        "--dropout", type=float, metavar="P", help="the dropout rate (default: the method's own)"
+        "--dropout",
+        type=float,
+        metavar="P",
+        help="the dropout rate (default: 0.05 for bnnet, 0.4 for bnnet-paper, 0.1 for ivim-net)",
     )
     add_setting(parser, *_SETTINGS)
     add = parser.add_argument_group("bnnet-paper and ivim-net only").add_argument
@@ -40,6 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="S",
         help="of the simulation; several are mixed (default: 50, or 5 15 20 30 50 for ivim-net)",
+    )
+    add(
+        "--noise",
+        choices=NOISES,
+        default=Settings.noise,
+        help="of the simulation (default: auto, which is gaussian, as published)",
     )
     add(
         "--data",
@@ -55,14 +66,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=PLACEMENTS,
         help="dropout after every hidden layer but the last, or after all (default: inner)",
     )
-    add("--width", type=int, metavar="N", help="units a layer (default: the number of volumes)")
+    add("--width", type=int, metavar="N", help="units in a layer (default: the number of volumes)")
     add("--depth", type=int, metavar="N", help="hidden layers (default: 2)")
     add(
         "--schedule",
         choices=tuple(SCHEDULES),
         help="of the learning rate; the published one takes far longer (default: one-cycle)",
     )
-    add("--epochs", type=int, metavar="N", help="at most (default: 20, or 1000 if published)")
+    add("--epochs", type=int, metavar="N", help="the limit (default: 20; published: 1000)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -70,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
     network = train(
         args.bval,
         args.data,
-        {name: getattr(args, name) for name in ("method", *_SETTINGS)},
+        {name: getattr(args, name) for name in ("method", "noise", *_SETTINGS)},
         {name: value for name in _RECIPE if (value := getattr(args, name)) is not None},
         progress=sys.stderr.isatty(),
     )
